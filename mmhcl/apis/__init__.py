@@ -1,0 +1,1 @@
+"""The commands, as functions. ``mmhcl`` itself exports them."""

@@ -1,0 +1,33 @@
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+VERSION = re.findall(r"__version__ = '(.+)'", (HERE / 'mmhcl/version.py').read_text())[0]
+
+setup(
+    name='mmhcl',
+    version=VERSION,
+    description='Source-free domain adaptation for MMSegmentation',
+    long_description=(HERE / 'README.md').read_text(encoding='utf-8'),
+    long_description_content_type='text/markdown',
+    packages=find_packages(include=['mmhcl', 'mmhcl.*']),
+    package_data={'mmhcl': ['py.typed', '**/*.css']},
+    python_requires='>=3.10',
+    # Nothing is required: users bring a stack, often a compiled one, that must stay as it is.
+    install_requires=[],
+    extras_require={
+        'mmseg': [
+            'torch>=2.1',
+            'mmsegmentation==1.2.2',
+            'mmcv-lite==2.1.0',
+            'mmengine>=0.10.7,<0.11',
+            'ftfy',
+            'regex',
+            'safetensors',
+        ],
+        'dev': ['pytest', 'pytest-xdist', 'tensorboard', 'ruff', 'mypy', 'types-PyYAML'],
+    },
+    entry_points={'console_scripts': ['mmhcl = mmhcl.cli:main']},
+)
