@@ -1,0 +1,146 @@
+"""Build a user's stock segmentor offline, and refuse the ones that can't be adapted."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import torch
+from mmengine import ConfigDict, DefaultScope
+from mmengine.model import revert_sync_batchnorm
+from mmseg.registry import MODELS
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from mmhcl.errors import InputError
+from mmhcl.seg.adapters import HEAD_ADAPTERS, decode_heads, dense_forward, final_head
+
+_MASK_CLASSIFIER = 'predicts a set of masks, not logits for each pixel'
+# Class name: (the model's name, why it can't be adapted).
+_REFUSED = {
+    'VPD': ('VPD', 'loads a diffusion model from other files as it is built'),
+    'DepthEstimator': ('A depth estimator', 'predicts no classes'),
+    'VPDDepthHead': ('A depth estimator', 'predicts no classes'),
+    'PointHead': ('PointRend', 'refines sampled points, not a dense map'),
+    'MaskFormerHead': ('MaskFormer', _MASK_CLASSIFIER),
+    'Mask2FormerHead': ('Mask2Former', _MASK_CLASSIFIER),
+    'SideAdapterCLIPHead': ('SAN', _MASK_CLASSIFIER),
+}
+
+
+def build_segmentor(model_cfg: Mapping) -> nn.Module:
+    """Build the stock model with no pretrained weights, and BatchNorm in place of SyncBN.
+
+    Its ``state_dict`` has the stock keys. ``model_cfg`` is left as it was.
+    """
+    _refuse(name for name in _type_names(model_cfg) if name == 'VPD')
+    with DefaultScope.overwrite_default_scope('mmseg'):
+        try:
+            segmentor = MODELS.build(ConfigDict(_without_pretrained(model_cfg)))
+        except Exception as error:  # constructors report a wrong config with any type
+            raise InputError(
+                f"The config's model can't be built. {type(error).__name__}: {error}"
+            ) from error
+    return revert_sync_batchnorm(segmentor)
+
+
+def check_adaptable_config(model_cfg: Mapping) -> None:
+    """Refuse a model by name before building it, which may need packages that are missing."""
+    _refuse(_type_names(model_cfg))
+
+
+def check_adaptable(segmentor: nn.Module, images: Tensor | None = None) -> None:
+    """Refuse a model that has no dense head.
+
+    Given normalised ``images``, also refuse one whose ``dense_forward`` fails on them or differs
+    from its own prediction. The model and the random state are left as they were.
+    """
+    kinds = dict.fromkeys(type(module) for module in segmentor.modules())
+    _refuse(cls.__name__ for kind in kinds for cls in kind.__mro__)
+    if not all(hasattr(segmentor, name) for name in ('extract_feat', 'decode_head')):
+        raise InputError(
+            f"{type(segmentor).__name__} can't be adapted: it lacks the `extract_feat` and "
+            "`decode_head` of mmseg's EncoderDecoder."
+        )
+    if images is None:
+        return
+    flags = [(module, module.training) for module in segmentor.modules()]
+    try:
+        for module, _ in flags:
+            module.training = False
+        _check_logits_are_stock(segmentor, images)
+    except NotImplementedError as error:  # a compiled operator is missing
+        raise InputError(f"The model can't run here. {error}") from error
+    finally:
+        for module, training in flags:
+            module.training = training
+
+
+@torch.no_grad()
+def _check_logits_are_stock(segmentor: Any, images: Tensor) -> None:
+    size = images.shape[2:]
+    metas = [dict(ori_shape=size, img_shape=size, pad_shape=size) for _ in images]
+    devices = [images.device] if images.is_cuda else []
+    with torch.random.fork_rng(devices):  # SegNeXt draws random numbers even at test time
+        logits = dense_forward(segmentor, images).logits
+    with torch.random.fork_rng(devices):
+        stock = segmentor.encode_decode(images, metas)
+    align_corners = final_head(segmentor).align_corners
+    logits = F.interpolate(logits, size, mode='bilinear', align_corners=align_corners)
+    # Loose enough for a GPU's kernels; a wrong output differs by its whole size.
+    if logits.shape != stock.shape or (logits - stock).abs().max() > 0.01 * stock.abs().max():
+        name = type(decode_heads(segmentor)[-1]).__name__
+        raise InputError(
+            f'The model predicts something other than the resized output of {name}. It needs an '
+            f'adapter that returns the predicted logits: register a function under the name '
+            f'{name!r} in mmhcl.seg.adapters.HEAD_ADAPTERS, as docs/models.md shows.'
+        )
+
+
+def _refuse(class_names: Iterable[str]) -> None:
+    found = set(class_names) - set(HEAD_ADAPTERS.module_dict)
+    for class_name, (model, reason) in _REFUSED.items():
+        if class_name in found:
+            raise InputError(f"{model} ({class_name}) can't be adapted: it {reason}.")
+
+
+def _type_names(cfg: Any) -> Iterator[str]:
+    """Every ``type`` in a config, without its scope."""
+    if isinstance(cfg, Mapping):
+        if kind := cfg.get('type'):
+            yield str(getattr(kind, '__name__', kind)).rpartition('.')[2]
+        cfg = list(cfg.values())
+    if isinstance(cfg, list | tuple):
+        for item in cfg:
+            yield from _type_names(item)
+
+
+def _without_pretrained(cfg: Any) -> Any:
+    """Copy a config, leaving out whatever would read weights from a file or the network."""
+    if isinstance(cfg, list | tuple):
+        return type(cfg)(_without_pretrained(item) for item in cfg if not _loads_weights(item))
+    if not isinstance(cfg, Mapping):
+        return cfg
+    copy = {
+        key: _without_pretrained(value) for key, value in cfg.items() if not _loads_weights(value)
+    }
+    # timm's backbones download in their constructor, and do so by default.
+    pretrained = cfg.get('pretrained', _default_of('pretrained', cfg.get('type')))
+    if pretrained:
+        copy['pretrained'] = False if pretrained is True else None
+    if copy.get('checkpoint_path'):
+        copy['checkpoint_path'] = ''
+    return copy
+
+
+def _loads_weights(cfg: Any) -> bool:
+    return isinstance(cfg, Mapping) and cfg.get('type') in ('Pretrained', 'Pretrained_Part')
+
+
+def _default_of(argument: str, kind: Any) -> Any:
+    cls = MODELS.get(kind) if isinstance(kind, str) else kind
+    if not inspect.isclass(cls):
+        return None
+    parameter = inspect.signature(cls.__init__).parameters.get(argument)
+    return None if parameter is None or parameter.default is parameter.empty else parameter.default
