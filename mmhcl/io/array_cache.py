@@ -1,0 +1,75 @@
+"""Decoded images on disk, so that a window of a large one is read without decoding it again."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+import tempfile
+import threading
+import uuid
+import weakref
+from pathlib import Path
+
+import numpy as np
+
+from mmhcl.errors import InputError
+
+_LOCK = threading.Lock()
+
+
+class ArrayCache:
+    """``.npy`` files named by their content: never stale, and safe to share between processes.
+
+    Without a ``folder`` it makes a temporary one when first needed, and removes it at the end.
+    """
+
+    def __init__(self, folder: str | os.PathLike | None = None) -> None:
+        self.folder = None if folder is None else Path(folder).absolute()
+
+    def store(self, array: np.ndarray) -> Path:
+        """Write an array unless it is there already, and return its file."""
+        array = np.ascontiguousarray(array)
+        header = np.lib.format.header_data_from_array_1_0(array)
+        digest = hashlib.sha256(repr(header).encode())
+        digest.update(array.data)
+        path = self._make_folder() / f'{digest.hexdigest()[:32]}.npy'
+        if path.exists():
+            return path
+        # Ranks write the same file at the same time, so each needs its own scratch name.
+        scratch = path.with_name(f'.partial-{uuid.uuid4().hex}')
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with open(scratch, 'wb') as file:
+                np.lib.format.write_array_header_1_0(file, header)
+                file.write(array.data)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(scratch, path)
+        except OSError as error:
+            raise InputError(
+                f'Could not keep a decoded image of {array.nbytes / 1e6:,.0f} MB in '
+                f'{path.parent}: {error.strerror}. Free some space, or set cache_dir to a folder '
+                'that has it.'
+            ) from error
+        finally:
+            if scratch.exists():
+                scratch.unlink()
+        return path
+
+    def _make_folder(self) -> Path:
+        with _LOCK:
+            if self.folder is None:
+                self.folder = Path(tempfile.mkdtemp(prefix='mmhcl-'))
+                weakref.finalize(self, _remove, self.folder, os.getpid())
+            return self.folder
+
+
+def read_window(path: Path, window: tuple[slice, slice]) -> np.ndarray:
+    """Copy a window out of a stored array. The mapping ends here, so its pages don't pile up."""
+    return np.array(np.load(path, mmap_mode='r')[window])
+
+
+def _remove(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:  # a forked worker's exit must leave it alone
+        shutil.rmtree(folder, ignore_errors=True)

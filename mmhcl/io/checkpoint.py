@@ -1,0 +1,150 @@
+"""Checkpoints in the forms people have them, loaded strictly and without running their code."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from mmhcl.errors import InputError
+from mmhcl.io.unpickling import load_inertly
+from mmhcl.io.wording import abridge, cause
+
+_WEIGHT_KEYS = ('state_dict', 'model', 'model_state_dict')
+# What DistributedDataParallel and torch.compile put before every key.
+_WRAPPER_PREFIX = re.compile(r'^(module\.|_orig_mod\.)+')
+
+
+@dataclass
+class Checkpoint:
+    """Weights on the CPU, and a ``meta`` that holds only plain Python values."""
+
+    state_dict: dict[str, torch.Tensor]
+    meta: dict
+
+
+def read_checkpoint(path: str | os.PathLike) -> Checkpoint:
+    """Read an mmengine checkpoint, a bare state dict or a safetensors file."""
+    content = _read_file(path)
+    if not isinstance(content, dict):
+        content = {}
+    weights = next((content[k] for k in _WEIGHT_KEYS if isinstance(content.get(k), dict)), content)
+    tensors = {str(key): value for key, value in weights.items() if torch.is_tensor(value)}
+    if not tensors:
+        found = f'only {abridge(map(str, content))}' if content else 'a pickled object or nothing'
+        raise InputError(
+            f'The checkpoint {path} has no state dict; it holds {found}. '
+            'Save the weights with torch.save(model.state_dict(), path).'
+        )
+    if all(_WRAPPER_PREFIX.match(key) for key in tensors):
+        tensors = {_WRAPPER_PREFIX.sub('', key): value for key, value in tensors.items()}
+    meta = content.get('meta')
+    return Checkpoint(tensors, _plain(meta) if isinstance(meta, dict) else {})
+
+
+def load_strictly(model: nn.Module, path: str | os.PathLike) -> dict:
+    """Load every weight of ``model`` from ``path``, and return the checkpoint's meta."""
+    checkpoint = read_checkpoint(path)
+    given, own = checkpoint.state_dict, model.state_dict()
+    misshapen = [key for key in given if key in own and given[key].shape != own[key].shape]
+    fitting = {key: value for key, value in given.items() if key not in misshapen}
+    broken = [key for key in fitting if key in own and _is_broken(given[key], own[key])]
+    if broken:
+        raise InputError(
+            f'The checkpoint {path} has NaN or infinite values in {abridge(broken)}. '
+            'Its training diverged, or it overflowed when it was saved in half precision.'
+        )
+
+    # Modules may rename the keys of older versions as they load, so let them judge.
+    missing, unexpected = model.load_state_dict(fitting, strict=False)
+    missing = [key for key in missing if key not in misshapen and not _is_counter(key)]
+    unexpected = [key for key in unexpected if not _is_counter(key)]
+    shapes = [
+        f'{key} is {tuple(given[key].shape)} in the file, {tuple(own[key].shape)} in the model'
+        for key in misshapen
+    ]
+    faults = {'missing': missing, 'not in the model': unexpected, 'of another shape': shapes}
+    if any(faults.values()):
+        lines = [f'  {fault}: {abridge(keys)}' for fault, keys in faults.items() if keys]
+        heading = f"The checkpoint {path} does not fit the config's model."
+        raise InputError('\n'.join([heading, *lines, _advice(missing, unexpected, misshapen)]))
+    return checkpoint.meta
+
+
+def file_sha256(path: str | os.PathLike) -> str:
+    """The SHA-256 of a file's bytes, in hex."""
+    digest = hashlib.sha256()
+    with open(path, 'rb') as file:
+        while block := file.read(1 << 18):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def _read_file(path: str | os.PathLike) -> Any:
+    if '://' in str(path):
+        raise InputError(f'The checkpoint {path} is an address. Download it and give the file.')
+    if not Path(path).is_file():
+        fault = 'is a folder, not a file' if Path(path).is_dir() else 'does not exist'
+        raise InputError(f'The checkpoint {path} {fault}.')
+    try:
+        with open(path, 'rb') as file:
+            start = file.read(32)
+            if not start:
+                raise ValueError('it is empty')
+            if start.startswith(b'version https://git-lfs'):
+                raise ValueError('it is a Git LFS pointer; run git lfs pull')
+            if start[4:9] == b'\0\0\0\0{':  # the end of a header's length, then its JSON
+                return _read_safetensors(path)
+            file.seek(0)
+            return load_inertly(file)
+    except Exception as error:  # damage shows as nearly any exception
+        raise InputError(
+            f'The checkpoint {path} is damaged or cannot be read: {cause(error)}'
+        ) from error
+
+
+def _read_safetensors(path: str | os.PathLike) -> dict:
+    try:
+        from safetensors.torch import load_file
+    except ImportError as error:
+        raise ValueError('it is in the safetensors format; pip install safetensors') from error
+    return load_file(os.fspath(path))
+
+
+def _plain(value: Any, depth: int = 0) -> Any:
+    """Copy built-in values; anything else, such as a placeholder or a cycle, ends in None."""
+    if torch.is_tensor(value):
+        return value.tolist()
+    if depth < 8 and isinstance(value, dict):
+        return {k: _plain(v, depth + 1) for k, v in value.items() if isinstance(k, str | int)}
+    if depth < 8 and isinstance(value, list | tuple):
+        items = [_plain(item, depth + 1) for item in value]
+        return tuple(items) if isinstance(value, tuple) else items
+    return value if isinstance(value, str | int | float) else None
+
+
+def _is_broken(given: torch.Tensor, own: torch.Tensor) -> bool:
+    # An attention mask is built with infinities, and rightly keeps them.
+    wrong = ~given.isfinite()
+    return bool(wrong.any()) and not torch.equal(given[wrong].float(), own.cpu()[wrong].float())
+
+
+def _is_counter(key: str) -> bool:
+    return key.endswith('num_batches_tracked')
+
+
+def _advice(missing: list[str], unexpected: list[str], misshapen: Iterable[str]) -> str:
+    if missing:
+        prefixes = [key.removesuffix(missing[0]) for key in unexpected if key.endswith(missing[0])]
+        if prefixes:
+            return f"The file's keys carry the prefix {prefixes[0]!r}; save them without it."
+    if any('conv_seg' in key for key in misshapen):
+        return "The head's num_classes or out_channels may differ from the checkpoint's."
+    return 'Give the config that this checkpoint was trained with.'

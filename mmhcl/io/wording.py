@@ -1,0 +1,33 @@
+"""Pieces of messages about users' files."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable
+
+
+def abridge(names: Iterable[str], limit: int = 5) -> str:
+    """The first few names, and how many more there are."""
+    names = list(names)
+    rest = f' and {len(names) - limit:,} more' if len(names) > limit else ''
+    return ', '.join(names[:limit]) + rest
+
+
+def cause(error: BaseException) -> str:
+    """An exception from another library, on one line."""
+    text = ' '.join(str(error).split())[:300]
+    if text and not isinstance(error, KeyError):
+        return text
+    return f'{type(error).__name__} {text}'.strip()
+
+
+def tell(message: str, level: int = logging.INFO) -> None:
+    """Log a message, even one that quotes a file name in no valid encoding."""
+    from mmengine.logging import print_log  # here, because its logger imports torch
+
+    print_log(message.encode(errors='backslashreplace').decode(), logger='current', level=level)
+
+
+def warn(message: str) -> None:
+    """Log a warning."""
+    tell(message, logging.WARNING)

@@ -1,0 +1,255 @@
+"""The unlabelled images that a model adapts to."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import math
+import os
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from mmseg.registry import DATASETS
+from torch.utils.data import Dataset
+
+from mmhcl.errors import InputError
+from mmhcl.io.array_cache import ArrayCache, read_window
+from mmhcl.io.checkpoint import file_sha256
+from mmhcl.io.headers import read_header
+from mmhcl.io.images import ImageFile, UnreadableImage, find_images
+from mmhcl.io.label_lookalikes import check_for_labels, looks_like_labels
+from mmhcl.io.masks import NoData
+from mmhcl.io.wording import abridge, tell, warn
+from mmhcl.seg.reader import TILE_SIDE, ImageReader, LoadedImage
+
+# Tiles are always cached. Other images of several windows are, until they fill this much disk.
+CACHE_BUDGET = 2 << 30
+_LARGE_IMAGE_LOCK = threading.Lock()
+
+
+@dataclass(slots=True)
+class _Survey:
+    """The little that is kept of an image after the check at start-up."""
+
+    shape: tuple[int, int]
+    kind: tuple[int, np.dtype]  # its bands and their type
+    windows: list[tuple[int, int, int, int]]  # top, bottom, left, right
+    digest: str
+    shrinkage: float
+    is_flat: bool
+    cached: tuple[Path, ...]
+
+
+@DATASETS.register_module()
+class TargetImages(Dataset):
+    """Windows of images, with no labels and no randomness. Every image is checked at the start.
+
+    An item holds ``inputs`` (C x H x W, in the loader's type and channel order), ``valid``
+    (H x W, bool) and its ``index``. Windows without a valid pixel are left out.
+
+    Args:
+        images: A folder, a list file or one image.
+        pipeline: The image transforms, as from ``image_pipeline``.
+        window_size: A larger image is split into an even grid of windows within this (h, w).
+        metainfo: The classes and palette, which mmengine saves with each checkpoint.
+        ignore_mask: A mask image for all images, or a folder of masks. Non-zero is ignored.
+        nodata: The value of empty pixels, or one for each band.
+        cache_dir: Where decoded tiles are kept. Defaults to a temporary folder.
+    """
+
+    def __init__(
+        self,
+        images: str | os.PathLike,
+        pipeline: Sequence[dict] | None = None,
+        window_size: Sequence[int] = (1024, 1024),
+        metainfo: dict | None = None,
+        ignore_mask: str | os.PathLike | None = None,
+        nodata: NoData | None = None,
+        cache_dir: str | os.PathLike | None = None,
+    ) -> None:
+        if np.shape(window_size) != (2,) or min(window_size) < 1:
+            raise InputError(f'window_size must be (height, width), not {window_size!r}.')
+        self.window_size = int(window_size[0]), int(window_size[1])
+        self.metainfo = dict(metainfo or {})
+        self.reader = ImageReader(pipeline, ignore_mask, nodata)
+        self.files: list[ImageFile] = []
+        self.skipped: list[dict] = []
+        self._cache = ArrayCache(cache_dir)
+        self._cache_room = CACHE_BUDGET
+        self._last_read: tuple[int, LoadedImage] | None = None
+
+        surveys = []
+        for file, outcome in self._survey_all(self._find(images)):
+            if isinstance(outcome, str):
+                self.skipped.append(dict(name=file.name, reason=outcome))
+            else:
+                self.files.append(file)
+                surveys.append(outcome)
+        self._report(images, surveys)
+
+        self.channels = surveys[0].kind[0]
+        self.fingerprint = self._fingerprint(surveys)
+        # Arrays, not objects: forked workers share them without copying.
+        self._shapes = np.array([survey.shape for survey in surveys])
+        self._windows = np.array(
+            [(number, *box) for number, survey in enumerate(surveys) for box in survey.windows]
+        )
+        self._cached = {number: one.cached for number, one in enumerate(surveys) if one.cached}
+
+    def __len__(self) -> int:
+        return len(self._windows)
+
+    def __getitem__(self, index: int) -> dict:
+        number, top, bottom, left, right = self._windows[index].tolist()
+        pixels, valid = self._read_window(number, (slice(top, bottom), slice(left, right)))
+        if valid is None:
+            valid = np.ones(pixels.shape[:2], bool)
+        inputs = np.array(pixels.transpose(2, 0, 1), _torch_type(pixels.dtype), order='C')
+        return dict(
+            inputs=torch.from_numpy(inputs), valid=torch.from_numpy(valid.copy()), index=index
+        )
+
+    def name(self, index: int) -> str:
+        """The name of the image that a window is from."""
+        return self.files[self._windows[index, 0]].name
+
+    def window_shape(self, index: int) -> tuple[int, int]:
+        """A window's (h, w), without decoding anything."""
+        _, top, bottom, left, right = self._windows[index].tolist()
+        return bottom - top, right - left
+
+    def _read_window(
+        self, number: int, window: tuple[slice, slice]
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        if number in self._cached:
+            with suppress(FileNotFoundError):  # someone cleared the cache: slower, but right
+                pixels, *valid = (read_window(path, window) for path in self._cached[number])
+                return pixels, valid[0] if valid else None
+        last = self._last_read
+        if last is None or last[0] != number:
+            last = self._last_read = number, self.reader.read(self.files[number])
+        image = last[1]
+        if image.pixels.shape[:2] != tuple(self._shapes[number]):
+            raise InputError(
+                f'{self.files[number].path} has changed size since the run began, or the '
+                "config's test pipeline is random."
+            )
+        return image.pixels[window], None if image.valid is None else image.valid[window]
+
+    def _find(self, images: str | os.PathLike) -> list[ImageFile]:
+        files = find_images(images)
+        if self.reader.masks is None:
+            return files
+        masks = self.reader.masks.source  # they may lie among the images
+        files = [file for file in files if not file.path.is_relative_to(masks)]
+        if not files:
+            raise InputError(f'There are no images in {images} besides the ignore mask {masks}.')
+        return files
+
+    def _survey_all(self, files: list[ImageFile]) -> Iterator[tuple[ImageFile, _Survey | str]]:
+        # OpenCV decodes outside the GIL. A user's own loader may not be safe in threads.
+        threads = min(8, os.cpu_count() or 1) if self.reader.has_stock_loader else 1
+        last_told = time.monotonic()
+        with ThreadPoolExecutor(threads) as pool:
+            survey_each = pool.map if threads > 1 else map
+            for start in range(0, len(files), 256):  # in batches, as pending futures are large
+                batch = files[start : start + 256]
+                for done, pair in enumerate(
+                    zip(batch, survey_each(self._survey, batch), strict=True), start + 1
+                ):
+                    if time.monotonic() - last_told > 10:
+                        last_told = time.monotonic()
+                        tell(f'Checked {done:,} of {len(files):,} images.')
+                    yield pair
+
+    def _survey(self, file: ImageFile) -> _Survey | str:
+        """Decode an image once. Returns what to keep of it, or the reason to skip it."""
+        is_large = False
+        with suppress(OSError):  # the reader names the fault
+            is_large = file.path.is_file() and math.prod(read_header(file.path).size) > TILE_SIDE**2
+        with _LARGE_IMAGE_LOCK if is_large else nullcontext():
+            try:
+                return self._describe(file, self.reader.read(file))
+            except UnreadableImage as error:
+                return error.reason
+
+    def _describe(self, file: ImageFile, image: LoadedImage) -> _Survey | str:
+        height, width, bands = image.pixels.shape
+        windows = [
+            (top, bottom, left, right)
+            for top, bottom in _split(height, self.window_size[0])
+            for left, right in _split(width, self.window_size[1])
+            if image.valid is None or image.valid[top:bottom, left:right].any()
+        ]
+        if not windows:
+            return 'every pixel is under the ignore mask or is nodata'
+        cached: tuple[Path, ...] = ()
+        if image.is_tile or (len(windows) > 2 and image.pixels.nbytes <= self._cache_room):
+            self._cache_room -= image.pixels.nbytes
+            arrays = [image.pixels] if image.valid is None else [image.pixels, image.valid]
+            cached = tuple(map(self._cache.store, arrays))
+        return _Survey(
+            shape=(height, width),
+            kind=(bands, image.pixels.dtype),
+            windows=windows,
+            digest=file_sha256(file.path),
+            shrinkage=image.original_shape[0] / height,
+            is_flat=looks_like_labels(image.pixels),
+            cached=cached,
+        )
+
+    def _report(self, images: str | os.PathLike, surveys: list[_Survey]) -> None:
+        """Say what was skipped, and stop if what is left cannot be trained on."""
+        faults = [f'{entry["name"]} ({entry["reason"]})' for entry in self.skipped]
+        if not surveys:
+            raise InputError(f'None of the images in {images} can be used: {abridge(faults, 3)}.')
+        for fault in faults:
+            warn(f'Skipped {fault}.')
+
+        is_flat = [survey.is_flat for survey in surveys]
+        check_for_labels(self.files, is_flat, stop=Path(images).expanduser().is_dir())
+        pairs = list(zip(self.files, surveys, strict=True))
+        kinds = {survey.kind: file.name for file, survey in pairs}
+        if len(kinds) > 1:
+            examples = [f'{name} has {n} of {dtype}' for (n, dtype), name in kinds.items()]
+            raise InputError(
+                f"As the config's loader reads them, the images in {images} differ in their bands: "
+                f"{abridge(examples)}. Convert them all to the source images' form."
+            )
+        shrunk = [file.name for file, survey in pairs if survey.shrinkage >= 4]
+        if shrunk:
+            warn(
+                f"The config's test pipeline shrinks {abridge(shrunk)} by 4 times or more. That "
+                "suits photographs; for aerial or slide tiles, take out the pipeline's Resize."
+            )
+
+    def _fingerprint(self, surveys: list[_Survey]) -> str:
+        digest = hashlib.sha256()
+        for file, survey in zip(self.files, surveys, strict=True):
+            digest.update(f'{file.name!a} {survey.digest}\n'.encode())
+        if self.reader.masks is not None:
+            for path in dict.fromkeys(map(self.reader.masks.path_for, self.files)):
+                digest.update(file_sha256(path).encode())
+        if self.reader.nodata is not None:
+            digest.update(repr(self.reader.nodata.tolist()).encode())
+        return digest.hexdigest()
+
+
+def _split(length: int, limit: int) -> Iterator[tuple[int, int]]:
+    """The fewest near-equal spans, none longer than ``limit``, that cover ``length``."""
+    count = math.ceil(length / limit)
+    return itertools.pairwise(length * step // count for step in range(count + 1))
+
+
+def _torch_type(dtype: np.dtype) -> np.dtype:
+    # torch has no arithmetic for wide unsigned integers, nor any foreign byte order.
+    if dtype.kind == 'u' and dtype.itemsize > 1:
+        return np.dtype(np.int32 if dtype.itemsize == 2 else np.int64)
+    return dtype.newbyteorder('=')
