@@ -1,0 +1,141 @@
+"""Write a checkpoint's masks and overlays for a folder of images."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import cv2
+import numpy as np
+from mmengine import Config
+from mmengine.logging import print_log
+
+from mmhcl.errors import InputError
+from mmhcl.evaluation import cityscapes
+from mmhcl.evaluation.drawing import overlay
+from mmhcl.evaluation.progress import logged
+from mmhcl.io.atomic import atomic_path
+from mmhcl.io.images import ImageFile, UnreadableImage, find_images
+from mmhcl.seg.configs import load_config
+from mmhcl.seg.inference import Predictor
+from mmhcl.seg.label_conventions import dataset_label_space
+
+FORMAT_VERSION = 1
+LABEL_IDS = ('dataset', 'train', 'cityscapes')
+
+
+def predict(
+    config: str | os.PathLike,
+    checkpoint: str | os.PathLike,
+    images: str | os.PathLike,
+    out: str | os.PathLike,
+    *,
+    label_ids: str = 'dataset',
+    overwrite: bool = False,
+    device: str | None = None,
+    cfg_options: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Write ``out/masks`` and ``out/overlays``, which mirror the folders of ``images``.
+
+    Args:
+        config, checkpoint: The stock config and its weights.
+        images: A folder, a list file or one image.
+        out: The folder to write to.
+        label_ids: What the masks hold: the ids of the config's 'dataset', the model's own
+            'train' indices, or the label ids that the 'cityscapes' server takes.
+        overwrite: Replace earlier results in ``out``.
+        device: By default CUDA, if there is one.
+        cfg_options: Overrides of the config.
+
+    Returns:
+        The ``classes`` with their ids, the files written for each of the ``images``, and the
+        unreadable images that were ``skipped``.
+    """
+    if label_ids not in LABEL_IDS:
+        raise InputError(f'Unknown label ids {label_ids!r}; choose from {", ".join(LABEL_IDS)}.')
+    files = find_images(images)
+    masks, overlays = Path(out, 'masks'), Path(out, 'overlays')
+    for folder in (masks, overlays):
+        _check_destination(folder, files, overwrite)
+    cfg = load_config(config, cfg_options)
+    predictor = Predictor(cfg, checkpoint, device)
+    ids = _ids(label_ids, cfg, predictor)
+    to_ids = np.array(ids, np.min_scalar_type(max(ids)))
+    # The ending keeps `evaluate`, and people, from taking label ids for train ids.
+    ending = cityscapes.LABEL_IDS_ENDING if label_ids == 'cityscapes' else ''
+
+    written, skipped = [], []
+    for file, stem in logged(_output_stems(files).items(), 'Predicted'):
+        try:
+            image = predictor.reader.read(file)
+        except UnreadableImage as error:
+            print_log(f'{error} It is skipped.', 'current', logging.WARNING)
+            skipped.append(dict(name=file.name, reason=error.reason))
+            continue
+        mask = predictor.segment(image)
+        mask_path, overlay_path = masks / f'{stem}{ending}.png', overlays / f'{stem}.jpg'
+        _write_image(mask_path, to_ids[mask])
+        _write_image(overlay_path, overlay(image.pixels, mask, predictor.palette))
+        written.append(dict(name=file.name, mask=str(mask_path), overlay=str(overlay_path)))
+        del image, mask  # or two tiles would be in memory while the next is read
+    if not written:
+        raise InputError(f'No image in {images} could be read: {skipped[0]["reason"]}.')
+
+    print(f'Wrote {len(written)} mask(s) to {masks} and their overlays to {overlays}.')
+    if skipped:
+        print(f'Skipped as unreadable: {", ".join(entry["name"] for entry in skipped)}')
+    classes = [dict(id=id_, name=name) for id_, name in zip(ids, predictor.classes, strict=True)]
+    return dict(format_version=FORMAT_VERSION, classes=classes, images=written, skipped=skipped)
+
+
+def _check_destination(folder: Path, files: Sequence[ImageFile], overwrite: bool) -> None:
+    resolved = folder.resolve()
+    for file in files:
+        if any(resolved in path.resolve().parents for path in (file.path, file.path.parent / '_')):
+            raise InputError(
+                f'The input {file.path} lies in {folder}, where results would be written. '
+                'Choose an --out that is outside the images.'
+            )
+    existing = next(path for path in (resolved, *resolved.parents) if path.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise InputError(f"Can't write to {folder}: {existing} is not a writable folder.")
+    if not overwrite and any(path.is_file() for path in folder.rglob('[!.]*')):
+        raise InputError(f'{folder} already holds files. Choose another --out, or --overwrite.')
+
+
+def _ids(label_ids: str, cfg: Config, predictor: Predictor) -> Sequence[int]:
+    """The id to write for each of the model's classes."""
+    if label_ids == 'train':
+        return range(len(predictor.classes))
+    ids = dataset_label_space(cfg, predictor.meta).ids
+    if label_ids == 'dataset':
+        return ids
+    if len(ids) != len(cityscapes.LABEL_IDS):
+        raise InputError(
+            f"Cityscapes' label ids need a model of its 19 classes, and this one has {len(ids)}."
+        )
+    return cityscapes.LABEL_IDS
+
+
+def _output_stems(files: Sequence[ImageFile]) -> dict[ImageFile, str]:
+    """Names without their extensions, except where that would make two alike (a.jpg, a.png)."""
+    stems = {file: str(PurePosixPath(file.name).with_suffix('')) for file in files}
+    while True:
+        uses = Counter(stem.casefold() for stem in stems.values())
+        clashing = [f for f, stem in stems.items() if uses[stem.casefold()] > 1 and stem != f.name]
+        if not clashing:
+            return stems
+        stems.update({file: file.name for file in clashing})
+
+
+def _write_image(path: Path, pixels: np.ndarray) -> None:
+    # Unlike imwrite, this takes any file name and reports a full disk.
+    encoded, data = cv2.imencode(path.suffix, pixels)
+    if not encoded:
+        raise InputError(f"Can't write {path}: the image is too large for its format.")
+    with atomic_path(path) as scratch:
+        scratch.write_bytes(data.tobytes())

@@ -1,0 +1,1 @@
+"""Labels, scores and pictures of predictions. Nothing here imports torch or mmseg."""

@@ -1,0 +1,53 @@
+"""Pictures of predictions. Palettes are RGB, as in mmseg; pictures are BGR, as in OpenCV."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+_BAND_ROWS = 256  # rows handled at once, which bounds the temporaries of a large tile
+
+
+def colourise(mask: np.ndarray, palette: Sequence[Sequence[int]]) -> np.ndarray:
+    """Paint HxW class indices in their colours, as an HxWx3 picture."""
+    return np.ascontiguousarray(np.asarray(palette, np.uint8)[:, ::-1])[mask]
+
+
+def to_picture(pixels: np.ndarray) -> np.ndarray:
+    """A new HxWx3 8-bit picture of any loaded image.
+
+    It shows the first three bands, or the first as grey. Other types than 8-bit are stretched
+    between their 1st and 99th percentiles.
+    """
+    pixels = np.atleast_3d(pixels)
+    pixels = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., :1]
+    picture = np.empty((*pixels.shape[:2], 3), np.uint8)
+    if pixels.dtype == np.uint8:
+        picture[:] = pixels
+        return picture
+    step = max(1, max(pixels.shape[:2]) // 512)
+    sample = pixels[::step, ::step].astype(float)
+    sample = sample[np.isfinite(sample)]
+    low, high = np.percentile(sample, (1, 99)) if sample.size else (0, 0)
+    for top in range(0, len(picture), _BAND_ROWS):
+        band = (pixels[top : top + _BAND_ROWS].astype(float) - low) * 255 / (high - low or 1)
+        picture[top : top + _BAND_ROWS] = np.nan_to_num(band).clip(0, 255).round()
+    return picture
+
+
+def overlay(
+    pixels: np.ndarray, mask: np.ndarray, palette: Sequence[Sequence[int]], opacity: float = 0.5
+) -> np.ndarray:
+    """The image, at the mask's size, under the mask's colours."""
+    picture = to_picture(pixels)
+    if picture.shape[:2] != mask.shape:
+        shrinks = picture.shape[0] > mask.shape[0]
+        interpolation = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
+        picture = cv2.resize(picture, mask.shape[::-1], interpolation=interpolation)
+    for top in range(0, len(mask), _BAND_ROWS):
+        rows = slice(top, top + _BAND_ROWS)
+        colours = colourise(mask[rows], palette)
+        picture[rows] = cv2.addWeighted(picture[rows], 1 - opacity, colours, opacity, 0)
+    return picture

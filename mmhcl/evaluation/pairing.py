@@ -1,0 +1,159 @@
+"""Which label file belongs to which image."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
+
+from mmengine.logging import print_log
+
+from mmhcl.errors import InputError
+from mmhcl.evaluation.cityscapes import LABEL_IDS_ENDING
+from mmhcl.io.images import ImageFile
+
+_LOSSLESS = ('.png', '.tif', '.tiff', '.bmp', '.gif', '.pgm', '.ppm', '.webp')
+_LOSSY = ('.jpg', '.jpeg')
+# Cityscapes with its foggy and rainy versions; ACDC and Dark Zurich.
+_CAMERA_ENDING = re.compile(r'_(leftImg8bit.*|rgb_anon)$')
+_ANNOTATIONS = ('_gtFine', '_gt', '_gtCoarse')
+_LABEL_ENDINGS = ('_labelTrainIds', '', LABEL_IDS_ENDING, '_mask', '_label', '_gt', '_seg', '_L')
+
+
+def pair_labels(
+    images: Sequence[ImageFile],
+    labels: str | os.PathLike,
+    suffixes: Sequence[tuple[str, str]] = (),
+    skip_unlabelled: bool = False,
+) -> dict[ImageFile, Path]:
+    """Find each image's label in the folder ``labels``, or take that file for a lone image.
+
+    ``suffixes`` holds the config's ``(img_suffix, seg_map_suffix)``. An image without a label
+    is an error unless ``skip_unlabelled``, and so is any doubt about which label is meant.
+    """
+    root = Path(labels)
+    if root.is_file():
+        if len(images) > 1:
+            raise InputError(f'{root} is one file, but {len(images)} images need labels.')
+        return {images[0]: root}
+    if not root.is_dir():
+        raise InputError(f'The label folder {root} does not exist.')
+
+    by_stem = _index(root)
+    found = {image: _find(image, root, by_stem, suffixes) for image in images}
+    pairs = {image: label for image, label in found.items() if label is not None}
+    _refuse_shared_labels(pairs)
+    # Labels that lie among the images were listed as images too.
+    used = {label.resolve() for label in pairs.values()}
+    missing = [i for i in images if i not in pairs and i.path.resolve() not in used]
+    if missing:
+        names = ', '.join(image.name for image in missing[:5]) + ', ...' * (len(missing) > 5)
+        fault = f'{len(missing)} of {len(missing) + len(pairs)} images have no label in {root}'
+        if not (skip_unlabelled and pairs):
+            expected = PurePosixPath(missing[0].name).with_suffix('.png')
+            advice = ' To score only the others, pass --skip-unlabelled.' if pairs else ''
+            raise InputError(f'{fault}: {names}. Expected a file such as {expected}.{advice}')
+        print_log(f'{fault}, and are not scored: {names}', 'current', logging.WARNING)
+    return pairs
+
+
+def _index(root: Path) -> dict[str, list[Path]]:
+    by_stem = defaultdict(list)
+    for folder, children, names in os.walk(root, followlinks=True):
+        above = {path.resolve() for path in (Path(folder), *Path(folder).parents)}
+        children[:] = [
+            child
+            for child in children
+            if not child.startswith('.') and Path(folder, child).resolve() not in above
+        ]
+        for path in (Path(folder, name) for name in sorted(names)):
+            if path.suffix.lower() in _LOSSLESS + _LOSSY:
+                by_stem[_composed(path.stem)].append(path)
+    return dict(by_stem)
+
+
+def _find(
+    image: ImageFile,
+    root: Path,
+    by_stem: dict[str, list[Path]],
+    suffixes: Sequence[tuple[str, str]],
+) -> Path | None:
+    candidates = [
+        [path for path in by_stem.get(_composed(stem), ()) if _may_label(path, image)]
+        for stem in _label_stems(PurePosixPath(image.name), suffixes)
+    ]
+    for fits in (_mirrors, _nests):
+        for paths in candidates:
+            matches = [path for path in paths if fits(path.parent.relative_to(root), image)]
+            matches = [path for path in matches if path.suffix.lower() in _LOSSLESS] or matches
+            if len(matches) > 1:
+                raise InputError(
+                    f'Both {matches[0]} and {matches[1]} could be the label of {image.path}. '
+                    "Keep one, in a folder that mirrors the image's."
+                )
+            if matches:
+                return matches[0]
+    return None
+
+
+def _may_label(path: Path, image: ImageFile) -> bool:
+    """An image is not its own label, nor is the photo beside a label that label's label."""
+    if path.parent.resolve() != image.path.parent.resolve():
+        return True
+    return path.name != image.path.name and path.suffix.lower() not in _LOSSY
+
+
+def _label_stems(name: PurePosixPath, suffixes: Sequence[tuple[str, str]]) -> Iterator[str]:
+    """The names that the image's label may have, without extension, the most telling first."""
+    yield name.name  # how `predict` keeps the masks of a.jpg and a.png apart
+    for image_suffix, label_suffix in suffixes:
+        old, new = (suffix.rpartition('.')[0] for suffix in (image_suffix, label_suffix))
+        if old != new and name.stem.endswith(old):
+            yield name.stem.removesuffix(old) + new
+    frame = _CAMERA_ENDING.sub('', name.stem)
+    if frame != name.stem:
+        for annotation in _ANNOTATIONS:
+            yield f'{frame}{annotation}_labelTrainIds'
+            yield f'{frame}{annotation}{LABEL_IDS_ENDING}'
+    for ending in _LABEL_ENDINGS:
+        yield name.stem + ending
+
+
+def _mirrors(label_folder: Path, image: ImageFile) -> bool:
+    return _parts(label_folder) == _parts(Path(image.name).parent)
+
+
+def _nests(label_folder: Path, image: ImageFile) -> bool:
+    """Whether one side only has more folders above it, as with flat labels or a list file."""
+    label = _parts(label_folder)
+    named, whole = _parts(Path(image.name).parent), _parts(image.path.absolute().parent)
+    return _ends_with(whole, label) or _ends_with(label, named)
+
+
+def _ends_with(parts: tuple[str, ...], end: tuple[str, ...]) -> bool:
+    return not end or parts[-len(end) :] == end
+
+
+def _parts(folder: Path) -> tuple[str, ...]:
+    return tuple(map(_composed, folder.parts))
+
+
+def _composed(name: str) -> str:
+    """macOS and other systems spell accented names differently."""
+    return unicodedata.normalize('NFC', name)
+
+
+def _refuse_shared_labels(pairs: dict[ImageFile, Path]) -> None:
+    owners: dict[Path, ImageFile] = {}
+    for image, label in pairs.items():
+        owner = owners.setdefault(label, image)
+        # Foggy Cityscapes renders each frame at several densities, with one label.
+        if owner != image and not ('_leftImg8bit_' in image.name and '_gt' in label.name):
+            raise InputError(
+                f'{label} could be the label of {owner.name} or of {image.name}. Give each '
+                f'image its own, such as {owner.name}.png and {image.name}.png.'
+            )

@@ -1,0 +1,139 @@
+"""A checkpoint's predictions, as stock mmseg makes them."""
+
+from __future__ import annotations
+
+import os
+from functools import cache
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from mmengine import Config, ConfigDict
+from mmengine.logging import print_log
+from mmseg.structures import SegDataSample
+from torch import Tensor
+from torch.nn import functional as F
+
+from mmhcl.errors import InputError
+from mmhcl.io.checkpoint import load_strictly
+from mmhcl.io.images import ImageFile
+from mmhcl.seg.configs import class_info, image_pipeline, training_crop
+from mmhcl.seg.reader import ImageReader, LoadedImage
+from mmhcl.seg.segmentors import build_segmentor
+from mmhcl.seg.windows import slide
+
+#: The most logits (classes x pixels; 1 GB) of an image that is predicted in one piece.
+MAX_WHOLE_LOGITS = 1 << 28
+#: The least side of the windows of a model that has none of its own.
+MIN_WINDOW = 512
+
+
+class Predictor:
+    """Predicts images with the user's config, test pipeline and checkpoint."""
+
+    def __init__(
+        self, cfg: Config, checkpoint: str | os.PathLike, device: str | torch.device | None = None
+    ):
+        device = _usable_device(device)
+        self.model: Any = build_segmentor(cfg.model)
+        self.meta = load_strictly(self.model, checkpoint)
+        info = class_info(cfg, self.meta)
+        self.model.to(device).eval()
+        self.model.test_cfg = ConfigDict({'mode': 'whole', **(self.model.test_cfg or {})})
+        self.classes: list[str] = info['classes']
+        self.palette: list[list[int]] = info['palette']
+        self.reader = ImageReader(image_pipeline(cfg))
+        self._checkpoint = checkpoint
+        self._training_crop = training_crop(cfg) or (0, 0)
+        self._dtype = np.min_scalar_type(len(self.classes) - 1)
+
+    def predict(self, file: ImageFile) -> np.ndarray:
+        """The HxW class indices of an image, at its original size."""
+        return self.segment(self.reader.read(file))
+
+    @torch.no_grad()
+    def segment(self, image: LoadedImage) -> np.ndarray:
+        """:meth:`predict`, for an image that ``reader`` has already read."""
+        pixels, (height, width) = image.pixels, image.original_shape
+        channels = self.model.out_channels
+        if image.is_tile or channels * pixels.shape[0] * pixels.shape[1] > MAX_WHOLE_LOGITS:
+            mask = self._segment_in_windows(pixels)
+            if mask.shape != (height, width):
+                mask = cv2.resize(mask, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
+            return mask
+        if channels > 1 and channels * height * width > MAX_WHOLE_LOGITS:
+            return self._enlarge_by_class(self._logits(pixels), (height, width))
+        result = self.model.test_step(_batch(pixels, (height, width)))[0]
+        self._refuse_nan(result.seg_logits.data)
+        return self._to_mask(result.pred_sem_seg.data[0])
+
+    def _logits(self, pixels: np.ndarray) -> Tensor:
+        """The logits that ``test_step`` would resize, without the padding at right and bottom."""
+        height, width = pixels.shape[:2]
+        batch = self.model.data_preprocessor(_batch(pixels, (height, width)), False)
+        logits = self.model.inference(batch['inputs'], [batch['data_samples'][0].metainfo])
+        self._refuse_nan(logits)
+        return logits[0, :, :height, :width]
+
+    def _refuse_nan(self, logits: Tensor) -> None:
+        if logits.amax().isnan():  # argmax would quietly call these pixels class 0
+            raise InputError(
+                f"{self._checkpoint} predicts NaN: its weights, or an image's pixels, are not "
+                'all finite.'
+            )
+
+    def _segment_in_windows(self, pixels: np.ndarray) -> np.ndarray:
+        if self.model.test_cfg.mode == 'slide':
+            crop, stride = self.model.test_cfg.crop_size, self.model.test_cfg.stride
+        else:
+            crop = tuple(max(side, MIN_WINDOW) for side in self._training_crop)
+            stride = tuple(side * 3 // 4 for side in crop)
+            _announce_windows(crop)
+        mask = np.empty(pixels.shape[:2], self._dtype)
+        shape = (self.model.out_channels, *pixels.shape[:2])
+        blocks = slide(lambda rows, cols: self._logits(pixels[rows, cols]), shape, crop, stride)
+        for rows, columns, logits in blocks:
+            if len(logits) == 1:
+                classes = logits[0].sigmoid() > self.model.decode_head.threshold
+            else:
+                classes = logits.max(0).indices  # argmax is several times slower on the CPU
+            mask[rows, columns] = self._to_mask(classes)
+        return mask
+
+    def _enlarge_by_class(self, logits: Tensor, size: tuple[int, int]) -> np.ndarray:
+        """mmseg's resize and argmax, with one class enlarged at a time."""
+        best = logits.new_full(size, -torch.inf)
+        classes = torch.zeros_like(best, dtype=torch.int16)
+        for index, plane in enumerate(logits):
+            plane = F.interpolate(
+                plane[None, None], size, mode='bilinear', align_corners=self.model.align_corners
+            )[0, 0]
+            classes.masked_fill_(plane > best, index)
+            torch.maximum(best, plane, out=best)
+        return self._to_mask(classes)
+
+    def _to_mask(self, classes: Tensor) -> np.ndarray:
+        return classes.cpu().numpy().astype(self._dtype)
+
+
+def _batch(pixels: np.ndarray, original_shape: tuple[int, int]) -> dict:
+    """What a dataloader makes of ``PackSegInputs``' result."""
+    inputs = torch.from_numpy(pixels.transpose(2, 0, 1).copy())
+    sample = SegDataSample(metainfo=dict(ori_shape=original_shape, img_shape=pixels.shape[:2]))
+    return dict(inputs=[inputs], data_samples=[sample])
+
+
+@cache  # said once, not for each image
+def _announce_windows(crop: tuple[int, ...]) -> None:
+    print_log(f'Large images are predicted in {crop[1]}x{crop[0]} windows.', 'current')
+
+
+def _usable_device(device: str | torch.device | None) -> torch.device:
+    if device is None:
+        device = 'cuda' if torch.cuda.is_available() else 'cpu'
+    try:
+        return torch.zeros(1, device=device).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        reason = str(error).partition('\n')[0]
+        raise InputError(f"The device {device!r} can't be used: {reason}") from error
