@@ -1,0 +1,20 @@
+# ACDC val, all four conditions at full size.
+val_dataloader = dict(
+    batch_size=1,
+    num_workers=4,
+    sampler=dict(type='DefaultSampler', shuffle=False),
+    dataset=dict(
+        type='ACDCDataset',
+        data_root='{{$MMHCL_DATA:data}}/acdc',
+        split='val',
+        pipeline=[
+            dict(type='LoadImageFromFile'),
+            dict(type='LoadAnnotations'),
+            dict(type='PackSegInputs'),
+        ],
+    ),
+)
+test_dataloader = val_dataloader
+val_evaluator = test_evaluator = dict(type='IoUMetric')
+val_cfg = dict(type='ValLoop')
+test_cfg = dict(type='TestLoop')

@@ -1,0 +1,9 @@
+# Score mmseg's Cityscapes SegFormer on Dark Zurich, in the sliding windows that mmseg uses.
+_base_ = [
+    '../../_base_/models/segformer_b5.py',
+    '../../_base_/datasets/dark_zurich_val.py',
+]
+model = dict(
+    data_preprocessor=dict(size=(1024, 1024)),
+    test_cfg=dict(mode='slide', crop_size=(1024, 1024), stride=(768, 768)),
+)

@@ -1,0 +1,30 @@
+"""The scores that papers report for SYNTHIA to Cityscapes."""
+
+from __future__ import annotations
+
+import torch
+from mmseg.evaluation import IoUMetric
+from mmseg.registry import METRICS
+
+from mmhcl.seg.benchmarks.labels import SYNTHIA_13, SYNTHIA_16
+
+
+@METRICS.register_module()
+class SynthiaIoUMetric(IoUMetric):
+    """Adds ``mIoU16`` and ``mIoU13``: means of the usual per-class IoU over those classes.
+
+    Pixels of the other classes still count against a class that is predicted on them.
+    """
+
+    def compute_metrics(self, results: list) -> dict[str, float]:
+        metrics = super().compute_metrics(results)
+        if self.format_only:
+            return metrics
+        intersection, union, _, _ = (
+            torch.stack(areas).double().sum(0) for areas in zip(*results, strict=True)
+        )
+        for subset in (SYNTHIA_16, SYNTHIA_13):
+            chosen = [self.dataset_meta['classes'].index(name) for name in subset]
+            mean = (intersection / union)[chosen].nanmean().item()
+            metrics[f'mIoU{len(subset)}'] = round(100 * mean, 2)
+        return metrics
