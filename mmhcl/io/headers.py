@@ -65,8 +65,9 @@ def _tiff_header(file: IO[bytes]) -> Header:
         wanted = ('ImageLength', 'ImageWidth', 'BitsPerSample', 'SampleFormat', 'NewSubfileType')
         return {name: tags[_TAG[name]] for name in wanted if _TAG[name] in tags}
 
+    first_offset = tags.next
     first = next_page()
-    second = next_page() if tags.next else {}
+    second = next_page() if tags.next not in (0, first_offset) else {}
     size = first['ImageLength'], first['ImageWidth']
     kind = {2: 'int', 3: 'float'}.get(first.get('SampleFormat', (1,))[0], 'uint')
     bits = first.get('BitsPerSample', (1,))[0]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import os
 import re
+import sys
 import unicodedata
 from pathlib import Path
 
@@ -66,7 +67,9 @@ def _locate(entry: str, folder: Path) -> Path | None:
     if os.path.isfile(folder / entry):
         return Path(os.path.abspath(folder / entry))
     cleaned = os.path.expanduser(entry.strip('"\'“”‘’').replace('\\', '/'))
-    spellings = [cleaned, cleaned.encode(errors='surrogateescape').decode('cp1252', 'replace')]
+    raw = cleaned.encode(errors='surrogateescape')
+    spellings = [cleaned, raw.decode('cp1252', 'replace')]
+    spellings.append(raw.decode(sys.getfilesystemencoding(), 'surrogateescape'))
     # macOS stores accents apart from their letters.
     spellings += [unicodedata.normalize(form, cleaned) for form in ('NFC', 'NFD')]
     for base in (folder, Path.cwd()):

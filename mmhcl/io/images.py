@@ -33,16 +33,10 @@ _SIGNATURES = (b'\xff\xd8\xff', b'\x89PNG', b'II*\0', b'MM\0*')
 class UnreadableImage(InputError):
     """A fault in one image that leaves the others usable."""
 
-    def __init__(self, path: str | os.PathLike, reason: str) -> None:
-        super().__init__(path, reason)
-        self.path, self.reason = path, reason
-
-    def __str__(self) -> str:
-        return f'Cannot read the image {self.path}: {self.reason}.'
-
-    def __reduce__(self) -> tuple:
-        # A DataLoader re-raises a worker's error from its text alone.
-        return InputError, (str(self),)
+    def __init__(self, reason: str, path: Path | None = None) -> None:
+        # The path is optional because a DataLoader rebuilds a worker's error from its text.
+        super().__init__(f'Cannot read the image {path}: {reason}.' if path else reason)
+        self.reason = reason
 
 
 @dataclass(frozen=True, slots=True)

@@ -37,11 +37,9 @@ def load_inertly(file: IO[bytes]) -> Any:
     start = file.read(2)
     file.seek(0)
     if start == b'PK':
-        # torch.load would hand such an archive to the TorchScript interpreter.
-        with zipfile.ZipFile(file) as archive:
-            if any(name.lower().endswith('constants.pkl') for name in archive.namelist()):
-                raise pickle.UnpicklingError('it is a TorchScript program, not a set of weights')
-    elif not start.startswith(pickle.PROTO) or b'ustar' in file.read(512):
+        _check_archive(file)
+    elif not start.startswith(pickle.PROTO) or file.read(262)[257:] == b'ustar':
+        # torch.load would unpack anything that is also a tar archive.
         raise pickle.UnpicklingError('torch.save did not write it')
     file.seek(0)
     module = SimpleNamespace(
@@ -50,6 +48,16 @@ def load_inertly(file: IO[bytes]) -> Any:
         load=lambda stream, **options: _Unpickler(stream, **options).load(),
     )
     return torch.load(file, map_location='cpu', pickle_module=module, weights_only=False)
+
+
+def _check_archive(file: IO[bytes]) -> None:
+    with zipfile.ZipFile(file) as archive:
+        # torch.load would hand this to the TorchScript interpreter.
+        if any(name.lower().endswith('constants.pkl') for name in archive.namelist()):
+            raise pickle.UnpicklingError('it is a TorchScript program, not a set of weights')
+        # torch may write no checksums, and never verifies them.
+        if any(entry.CRC for entry in archive.infolist()) and (name := archive.testzip()):
+            raise pickle.UnpicklingError(f'its part {name} fails its checksum')
 
 
 class _Unpickler(pickle.Unpickler):

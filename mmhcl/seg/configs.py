@@ -43,7 +43,7 @@ def load_config(path: str | os.PathLike, cfg_options: Mapping | None = None) -> 
 
     if not isinstance(cfg.get('model'), dict) or 'type' not in cfg.model:
         raise InputError(f'The config {path} has no model = dict(type=...).')
-    _import_custom_modules(cfg, path)
+    import_custom_modules(cfg, path)
     cfg.default_scope = cfg.get('default_scope') or 'mmseg'
     if cfg.model.get('data_preprocessor') is None and cfg.get('data_preprocessor') is not None:
         cfg.model.data_preprocessor = copy.deepcopy(cfg.data_preprocessor)
@@ -116,7 +116,7 @@ def reduces_zero_label(cfg: Config, checkpoint_meta: Mapping | None = None) -> b
     return bool(((checkpoint_meta or {}).get('dataset_meta') or {}).get('reduce_zero_label'))
 
 
-def _import_custom_modules(cfg: Config, path: Path) -> None:
+def import_custom_modules(cfg: Config, path: Path) -> None:
     if not cfg.get('custom_imports'):
         return
     # An installed command, unlike `python train.py`, has no project folder on its path.

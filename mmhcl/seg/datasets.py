@@ -22,7 +22,7 @@ from torch.utils.data import Dataset
 from mmhcl.errors import InputError
 from mmhcl.io.array_cache import ArrayCache, read_window
 from mmhcl.io.checkpoint import file_sha256
-from mmhcl.io.headers import read_header
+from mmhcl.io.headers import Header, read_header
 from mmhcl.io.images import ImageFile, UnreadableImage, find_images
 from mmhcl.io.label_lookalikes import check_for_labels, looks_like_labels
 from mmhcl.io.masks import NoData
@@ -39,7 +39,7 @@ class _Survey:
     """The little that is kept of an image after the check at start-up."""
 
     shape: tuple[int, int]
-    kind: tuple[int, np.dtype]  # its bands and their type
+    kind: tuple[int, str]  # its bands and their type
     windows: list[tuple[int, int, int, int]]  # top, bottom, left, right
     digest: str
     shrinkage: float
@@ -171,16 +171,16 @@ class TargetImages(Dataset):
 
     def _survey(self, file: ImageFile) -> _Survey | str:
         """Decode an image once. Returns what to keep of it, or the reason to skip it."""
-        is_large = False
+        header = Header()
         with suppress(OSError):  # the reader names the fault
-            is_large = file.path.is_file() and math.prod(read_header(file.path).size) > TILE_SIDE**2
-        with _LARGE_IMAGE_LOCK if is_large else nullcontext():
+            header = read_header(file.path) if file.path.is_file() else header
+        with _LARGE_IMAGE_LOCK if math.prod(header.size) > TILE_SIDE**2 else nullcontext():
             try:
-                return self._describe(file, self.reader.read(file))
+                return self._describe(file, header, self.reader.read(file))
             except UnreadableImage as error:
                 return error.reason
 
-    def _describe(self, file: ImageFile, image: LoadedImage) -> _Survey | str:
+    def _describe(self, file: ImageFile, header: Header, image: LoadedImage) -> _Survey | str:
         height, width, bands = image.pixels.shape
         windows = [
             (top, bottom, left, right)
@@ -195,9 +195,11 @@ class TargetImages(Dataset):
             self._cache_room -= image.pixels.nbytes
             arrays = [image.pixels] if image.valid is None else [image.pixels, image.valid]
             cached = tuple(map(self._cache.store, arrays))
+        # to_float32 would hide a mix of 8-bit and 16-bit files.
+        trust_header = self.reader.keeps_stored_type and header != Header()
         return _Survey(
             shape=(height, width),
-            kind=(bands, image.pixels.dtype),
+            kind=(bands, header.sample_type if trust_header else image.pixels.dtype.name),
             windows=windows,
             digest=file_sha256(file.path),
             shrinkage=image.original_shape[0] / height,

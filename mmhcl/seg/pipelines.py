@@ -31,9 +31,9 @@ def for_images_only(pipeline: Sequence[Mapping]) -> list[dict]:
     if type_name(loader) == 'LoadImageFromNDArray':
         loader['type'] = 'LoadImageFromFile'
     # The source data may have been in an object store, but these images are on disk.
-    for key in ('backend_args', 'file_client_args'):
-        if loader.get(key) and type_name(loader) == 'LoadImageFromFile':
-            del loader[key]
+    if type_name(loader) == 'LoadImageFromFile':
+        loader.pop('backend_args', None)
+        loader.pop('file_client_args', None)
     unwanted = re.compile(f'{_FOR_LABELS.pattern}|{_PACKING.pattern}')
     return [loader, *(step for step in rest if not unwanted.search(type_name(step)))]
 

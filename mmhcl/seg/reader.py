@@ -61,6 +61,7 @@ class ImageReader:
         self._gives_8_bits = self._gives_bgr and str(loader.color_type).startswith(
             ('color', 'gray')
         )
+        self.keeps_stored_type = self.has_stock_loader and not self._gives_8_bits
         self._resizes = any(map(_is_resize, self.transforms[1:]))
         self._has_told_of_tiles = False
 
@@ -93,14 +94,14 @@ class ImageReader:
 
     def _check_header(self, file: ImageFile) -> Header:
         if not file.path.is_file():
-            raise UnreadableImage(file.path, 'it is missing, or is a broken link')
+            raise UnreadableImage('it is missing, or is a broken link', file.path)
         try:
             header = read_header(file.path)
         except OSError as error:
-            raise UnreadableImage(file.path, error.strerror or cause(error)) from error
+            raise UnreadableImage(error.strerror or cause(error), file.path) from error
         _check_size(file, header.size)
         if header.is_truncated:  # some builds of OpenCV would fill the rest with grey
-            raise UnreadableImage(file.path, 'the JPEG is truncated')
+            raise UnreadableImage('the JPEG is truncated', file.path)
         if header.is_stack and self._gives_bgr:
             raise InputError(
                 f"{file.path} is a volume of several pages, and the config's loader would read "
@@ -128,7 +129,7 @@ class ImageReader:
                     'read. Export 2D slices as the source images were exported, or give the '
                     'config a loader for this format.'
                 ) from error
-            raise UnreadableImage(file.path, self._reason(file, error)) from error
+            raise UnreadableImage(self._reason(file, error), file.path) from error
         return results, remaining
 
     def _reason(self, file: ImageFile, error: Exception) -> str:
@@ -183,7 +184,7 @@ def _with_bands(file: ImageFile, image: Any) -> np.ndarray:
             'as height x width x bands, are supported; save a volume as slices.'
         )
     if pixels.size == 0:
-        raise UnreadableImage(file.path, 'it has no pixels')
+        raise UnreadableImage('it has no pixels', file.path)
     return pixels if pixels.ndim == 3 else pixels[..., None]
 
 

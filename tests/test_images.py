@@ -1,0 +1,121 @@
+import random
+import subprocess
+import sys
+import unicodedata
+
+import pytest
+
+from mmhcl.errors import InputError
+from mmhcl.io import image_lists, images
+from mmhcl.io.images import ImageFile, find_images
+
+NAMES = ['a/1.png', 'b c/1.png', 'b c/café.JPG']
+
+
+def touch(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(b'\0')
+
+
+def names(source):
+    return [file.name for file in find_images(source)]
+
+
+@pytest.fixture(autouse=True)
+def warnings(monkeypatch):
+    said = []
+    for module in (images, image_lists):
+        monkeypatch.setattr(module, 'warn', said.append)
+    return said
+
+
+def test_folder(tmp_path, warnings):
+    wanted = [*NAMES, 'x.bmp', 'x.jpeg', 'x.tif', 'x.webp', '街/[1] ش.TIFF']
+    touch(tmp_path, *wanted, '.DS_Store', 'a/Thumbs.db', 'a/._1.png', '__MACOSX/a/1.png')
+    assert find_images(tmp_path) == [ImageFile(tmp_path / name, name) for name in wanted]
+    assert warnings == []
+
+
+def test_other_files_are_named(tmp_path, warnings):
+    touch(tmp_path, 'a.png', 'notes.txt', 'a.xyz', '.ipynb_checkpoints/a.png')
+    (tmp_path / 'frame').write_bytes(b'\xff\xd8\xff')
+    assert names(tmp_path) == ['a.png', 'frame']
+    assert warnings[0].endswith('a.xyz, notes.txt, .ipynb_checkpoints.')
+
+
+def test_unknown_formats_are_left_to_the_loader(tmp_path):
+    touch(tmp_path, 'a.bands', 'notes.txt')
+    assert names(tmp_path) == ['a.bands']
+
+
+def test_links_are_followed_but_not_in_loops(tmp_path):
+    touch(tmp_path, 'here/a.png', 'there/b.png')
+    (tmp_path / 'here/link').symlink_to(tmp_path / 'there')
+    (tmp_path / 'here/loop').symlink_to(tmp_path / 'here')
+    assert names(tmp_path / 'here') == ['a.png', 'link/b.png']
+
+
+def test_single_image(tmp_path):
+    touch(tmp_path, 'a.png')
+    assert find_images(tmp_path / 'a.png') == [ImageFile(tmp_path / 'a.png', 'a.png')]
+
+
+def test_nothing_to_find(tmp_path):
+    with pytest.raises(InputError, match='do not exist'):
+        find_images(tmp_path / 'absent')
+    with pytest.raises(InputError, match='no images.*empty'):
+        find_images(tmp_path)
+    (tmp_path / 'list.txt').write_text('\n')
+    with pytest.raises(InputError, match='no images.*only list.txt'):
+        find_images(tmp_path)
+    with pytest.raises(InputError, match='no images in the list'):
+        find_images(tmp_path / 'list.txt')
+
+
+def test_lists_as_people_save_them(tmp_path):
+    touch(tmp_path / 'images', *NAMES)
+    (tmp_path / 'lists').mkdir()
+    listing = tmp_path / 'lists/target.txt'
+    spellings = [
+        lambda path: path,
+        lambda path: f'  "{path}"\t',
+        lambda path: path.replace('/', '\\'),
+        lambda path: f'# a comment\n\n{path}',
+        lambda path: f'{path} labels/1.png',
+        lambda path: f'"{path}",3',
+        lambda path: f'{path}\n{path}',
+        lambda path: str(listing.parent / path),
+    ]
+    rng = random.Random(0)
+    for _ in range(150):
+        encoding = rng.choice(['utf-8', 'utf-8-sig', 'utf-16', 'utf-16-le', 'utf-16-be', 'cp1252'])
+        text = '\n'.join(rng.choice(spellings)(f'../images/{n}') for n in rng.sample(NAMES, 3))
+        if encoding != 'cp1252':
+            text = unicodedata.normalize(rng.choice(['NFC', 'NFD']), text)
+        listing.write_bytes(text.replace('\n', rng.choice(['\n', '\r\n', '\r'])).encode(encoding))
+        assert find_images(listing) == find_images(tmp_path / 'images')
+
+
+def test_list_from_the_working_folder(tmp_path, monkeypatch):
+    touch(tmp_path, 'images/a.png', 'lists/target')
+    (tmp_path / 'lists/target').write_text('images/a.png\n')
+    monkeypatch.chdir(tmp_path)
+    assert find_images('lists/target') == [ImageFile(tmp_path / 'images/a.png', 'a.png')]
+
+
+@pytest.mark.parametrize('line', ['b.png', 'a.png b.png,', 'a.png.bak'])
+def test_list_lines_are_never_dropped_in_silence(tmp_path, warnings, line):
+    touch(tmp_path, 'a.png', 'c.png')
+    (tmp_path / 'list.txt').write_text(f'c.png\n{line}\n')
+    if line.startswith('a.png '):
+        assert names(tmp_path / 'list.txt') == ['a.png', 'c.png']
+        assert 'first column' in warnings[0]
+    else:
+        with pytest.raises(InputError, match=f"line 2 \\('{line}'"):
+            find_images(tmp_path / 'list.txt')
+
+
+def test_finding_images_does_not_import_torch():
+    code = 'import sys, mmhcl.io.images; assert "torch" not in sys.modules'
+    subprocess.run([sys.executable, '-c', code], check=True)

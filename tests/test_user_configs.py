@@ -1,0 +1,146 @@
+import sys
+from pathlib import Path
+
+import mmseg
+import numpy as np
+import pytest
+from mmengine import Config
+
+from mmhcl.errors import InputError
+from mmhcl.seg.configs import (
+    class_info,
+    image_pipeline,
+    load_config,
+    reduces_zero_label,
+    training_crop,
+)
+from tests.helpers import tiny_model_cfg
+
+ZOO = Path(mmseg.__file__).parent / '.mim/configs'
+LOAD = dict(type='LoadImageFromFile')
+LABELS, PACK = dict(type='LoadAnnotations'), dict(type='PackSegInputs')
+
+
+def resize(*scale):
+    return dict(type='Resize', scale=scale, keep_ratio=True)
+
+
+def config(num_classes=3, **settings):
+    return Config(dict(model=tiny_model_cfg(num_classes), **settings))
+
+
+def zoo_dataset(name, num_classes=3, only=None):
+    settings = Config.fromfile(ZOO / f'_base_/datasets/{name}.py').to_dict()
+    return config(num_classes, **({only: settings[only]} if only else settings))
+
+
+def test_a_config_with_only_a_model(tmp_path):
+    model = tiny_model_cfg(crop=(32, 48))
+    preprocessor = model.pop('data_preprocessor')
+    (tmp_path / 'a.py').write_text(f'model = {model}\ndata_preprocessor = {preprocessor}')
+    cfg = load_config(tmp_path / 'a.py', {'model.decode_head.num_classes': 300})
+    assert cfg.default_scope == 'mmseg' and cfg.model.data_preprocessor == preprocessor
+    assert image_pipeline(cfg) == [LOAD]
+    assert training_crop(cfg) == (32, 48) and not reduces_zero_label(cfg)
+    info = class_info(cfg, {})
+    assert info['classes'][-1] == 'class_299' and len(set(map(tuple, info['palette']))) == 300
+
+
+@pytest.mark.parametrize(
+    ('name', 'text', 'message'),
+    [
+        ('a.py', None, 'does not exist'),
+        ('a.pth', '', 'config comes first'),
+        ('a.py', 'model = dict(', 'never closed'),
+        ('a.py', '_base_ = "gone.py"', 'gone.py'),
+        ('a.py', 'x = 1', 'has no model'),
+        ('a.py', 'model = dict(type="A"); data = img_norm_cfg = {}', '0.x'),
+        ('a.py', 'model = dict(type="A"); custom_imports = dict(imports=["gone"])', "'gone'"),
+    ],
+)
+def test_faulty_configs(tmp_path, monkeypatch, name, text, message):
+    monkeypatch.setattr(sys, 'path', list(sys.path))
+    if text is not None:
+        (tmp_path / name).write_text(text)
+    with pytest.raises(InputError, match=f'{name}.*{message}'):
+        load_config(tmp_path / name)
+
+
+def test_custom_imports_beside_the_config(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, 'path', list(sys.path))
+    (tmp_path / 'users_own_module.py').write_text('ANSWER = 42')
+    text = 'model = dict(type="A")\ncustom_imports = dict(imports=["users_own_module"])'
+    (tmp_path / 'a.py').write_text(text)
+    load_config(tmp_path / 'a.py')
+    assert sys.modules.pop('users_own_module').ANSWER == 42
+
+
+@pytest.mark.parametrize(
+    ('name', 'count', 'scale', 'crop', 'reduces', 'first'),
+    [
+        ('cityscapes', 19, (2048, 1024), (512, 1024), False, ('road', [128, 64, 128])),
+        ('ade20k', 150, (2048, 512), (512, 512), True, ('wall', [120, 120, 120])),
+        ('potsdam', 6, (512, 512), (512, 512), True, ('impervious_surface', [255, 255, 255])),
+        ('pascal_voc12_aug', 21, (2048, 512), (512, 512), False, ('background', [0, 0, 0])),
+        ('drive', 2, (584, 565), (64, 64), False, ('background', [120, 120, 120])),
+    ],
+)
+@pytest.mark.parametrize('only', [None, 'train_dataloader'])
+def test_zoo_datasets(name, count, scale, crop, reduces, first, only):
+    cfg = zoo_dataset(name, count, only)
+    assert image_pipeline(cfg) == [LOAD, resize(*scale)]
+    assert (training_crop(cfg), reduces_zero_label(cfg)) == (crop, reduces)
+    info = class_info(cfg, {})
+    assert (info['classes'][0], info['palette'][0]) == first
+    assert len(info['classes']) == len(info['palette']) == count
+
+
+def test_heads_within_heads():
+    cfg = load_config(ZOO / 'knet/knet-s3_r50-d8_fcn_8xb2-adamw-80k_ade20k-512x512.py')
+    assert len(class_info(Config(dict(model=cfg.model)), {})['classes']) == 150
+    cascade = Config(dict(model=dict(decode_head=[dict(num_classes=4), dict(num_classes=5)])))
+    assert len(class_info(cascade, {})['classes']) == 5
+
+
+def test_a_config_in_the_pure_python_style(tmp_path):
+    (tmp_path / 'a.py').write_text(
+        'from mmcv.transforms import LoadImageFromFile\n'
+        'from mmseg.datasets import ADE20KDataset, LoadAnnotations\n'
+        'model = dict(type="A", decode_head=dict(num_classes=150))\n'
+        'pipeline = [dict(type=LoadImageFromFile), dict(type=LoadAnnotations)]\n'
+        'test_dataloader = dict(dataset=dict(type=ADE20KDataset, pipeline=pipeline))\n'
+    )
+    cfg = load_config(tmp_path / 'a.py')
+    assert [step['type'].__name__ for step in image_pipeline(cfg)] == ['LoadImageFromFile']
+    assert class_info(cfg, {})['classes'][0] == 'wall' and reduces_zero_label(cfg)
+
+
+def test_pipelines():
+    own = [dict(type='LoadBands', bands=[1, 2]), dict(type='ResizeToMultiple', size_divisor=32)]
+    cfg = config(test_pipeline=[own[0], dict(type='mmseg.LoadAnnotations'), own[1], PACK])
+    assert image_pipeline(cfg) == own
+    cfg.test_dataloader = dict(dataset=dict(type='A', pipeline=[LOAD, resize(8, 8), LABELS]))
+    assert image_pipeline(cfg) == [LOAD, resize(8, 8)]
+    assert image_pipeline(zoo_dataset('cityscapes', only='tta_pipeline')) == [LOAD]
+    views = dict(type='MultiScaleFlipAug', scales=[(4, 4), (8, 8), (9, 9)], transforms=[PACK])
+    assert image_pipeline(config(test_pipeline=[LOAD, views])) == [LOAD, resize(8, 8)]
+    with pytest.raises(InputError, match='Change detection'):
+        image_pipeline(zoo_dataset('levir_256x256'))
+
+
+def test_where_classes_come_from():
+    palette = [[1, 1, 1], [2, 2, 2], [3, 3, 3]]
+    cfg = config(metainfo=dict(classes=('a', 'b', 'c'), palette=palette))
+    assert class_info(cfg, {}) == dict(classes=['a', 'b', 'c'], palette=palette)
+    assert class_info(cfg, dict(CLASSES=['too', 'few'], PALETTE=None)) == class_info(cfg, {})
+    new = dict(dataset_meta=dict(classes=('x', 'y', 'z'), palette=np.array(palette[::-1])))
+    for meta in (new, dict(CLASSES=('x', 'y', 'z'), PALETTE=palette[::-1])):
+        info = class_info(cfg, meta)
+        assert info == dict(classes=['x', 'y', 'z'], palette=palette[::-1])
+        assert type(info['palette'][0][0]) is int
+
+
+def test_a_subset_of_classes_keeps_its_colours():
+    dataset = dict(type='CityscapesDataset', metainfo=dict(classes=('sky', 'road')))
+    info = class_info(config(2, val_dataloader=dict(dataset=dataset)), {})
+    assert info == dict(classes=['sky', 'road'], palette=[[70, 130, 180], [128, 64, 128]])
