@@ -17,7 +17,7 @@ model = dict(
         strides=(1, 2, 1, 1),
         dilations=(1, 1, 2, 4),
         norm_cfg=dict(type='BN', requires_grad=False),
-        # Only source training reads this file, which AdvEnt's README links to.
+        # Only source training reads this file, which is in AdvEnt's v0.1 release.
         init_cfg=dict(
             type='Pretrained',
             checkpoint='pretrain/DeepLab_resnet_pretrained_imagenet.pth',
