@@ -11,6 +11,13 @@ from typing import IO
 from PIL import ExifTags, Image, JpegImagePlugin, TiffImagePlugin
 
 _TAG = ExifTags.Base
+_TIFF_TAGS = (
+    _TAG.ImageLength,
+    _TAG.ImageWidth,
+    _TAG.BitsPerSample,
+    _TAG.SampleFormat,
+    _TAG.NewSubfileType,
+)
 
 
 @dataclass(frozen=True)
@@ -62,8 +69,7 @@ def _tiff_header(file: IO[bytes]) -> Header:
     def next_page() -> dict:
         file.seek(tags.next or 0)
         tags.load(file)
-        wanted = ('ImageLength', 'ImageWidth', 'BitsPerSample', 'SampleFormat', 'NewSubfileType')
-        return {name: tags[_TAG[name]] for name in wanted if _TAG[name] in tags}
+        return {tag.name: tags[tag] for tag in _TIFF_TAGS if tag in tags}
 
     first_offset = tags.next
     first = next_page()

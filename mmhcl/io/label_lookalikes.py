@@ -35,7 +35,9 @@ def looks_like_labels(pixels: np.ndarray) -> bool:
 def check_for_labels(files: Sequence[ImageFile], is_flat: Sequence[bool], stop: bool) -> None:
     """Stop where both content and name show a label map; warn where only one of them does."""
     photos = {_stem(file) for file, flat in zip(files, is_flat, strict=True) if not flat}
-    evident, suspect, named = [], [], []
+    evident: list[str] = []
+    suspect: list[str] = []
+    named: list[str] = []
     for file, flat in zip(files, is_flat, strict=True):
         if flat:
             has_label_name = _LABEL_WORD.search(f'{file.path.parent.name}/{file.name}'.lower())

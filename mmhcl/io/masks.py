@@ -122,7 +122,7 @@ def _read_mask(path: Path) -> np.ndarray:
         return mask > mask.max() // 2
     if mask.ndim == 2:
         return mask != 0
-    marked = mask[..., :3].any(axis=2)
+    marked = mask[..., :3].max(axis=2) != 0
     if mask.shape[2] == 4 and not mask[..., 3].all():  # painted on a transparent layer
         painted = mask[..., 3] != 0
         return marked & painted if (marked & painted).any() else painted
