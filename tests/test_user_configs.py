@@ -54,6 +54,7 @@ def test_a_config_with_only_a_model(tmp_path):
         ('a.py', 'model = dict(', 'never closed'),
         ('a.py', '_base_ = "gone.py"', 'gone.py'),
         ('a.py', 'x = 1', 'has no model'),
+        ('a.py', 'model = dict(type="A"); test_pipeline = ["Resize"]', 'not a list of dict'),
         ('a.py', 'model = dict(type="A"); data = img_norm_cfg = {}', '0.x'),
         ('a.py', 'model = dict(type="A"); custom_imports = dict(imports=["gone"])', "'gone'"),
     ],

@@ -43,6 +43,9 @@ def load_config(path: str | os.PathLike, cfg_options: Mapping | None = None) -> 
 
     if not isinstance(cfg.get('model'), dict) or 'type' not in cfg.model:
         raise InputError(f'The config {path} has no model = dict(type=...).')
+    for pipeline in [*_test_pipelines(cfg), _train_pipeline(cfg)]:
+        if not all(isinstance(step, Mapping) for step in pipeline):
+            raise InputError(f'In the config {path}, {pipeline} is not a list of dict(type=...).')
     import_custom_modules(cfg, path)
     cfg.default_scope = cfg.get('default_scope') or 'mmseg'
     if cfg.model.get('data_preprocessor') is None and cfg.get('data_preprocessor') is not None:
