@@ -1,0 +1,38 @@
+"""Source-free domain adaptation for MMSegmentation."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import sys
+from typing import TYPE_CHECKING, Any
+
+from .errors import InputError
+from .version import __version__
+
+if TYPE_CHECKING:
+    from .apis.adapt import adapt
+    from .apis.evaluate import evaluate
+    from .apis.predict import predict
+
+__all__ = ['InputError', '__version__', 'adapt', 'evaluate', 'predict', 'register_all_modules']
+
+
+def register_all_modules() -> None:
+    """Put mmhcl's classes in the registries of mmengine and mmseg."""
+    seg = ('seg.adaptive', 'seg.benchmarks', 'seg.datasets', 'seg.metrics')
+    for name in (*seg, 'methods', 'hooks', 'engine'):
+        importlib.import_module(f'{__name__}.{name}')
+
+
+def __getattr__(name: str) -> Any:
+    if name in ('adapt', 'evaluate', 'predict'):
+        register_all_modules()
+        return getattr(importlib.import_module(f'{__name__}.apis.{name}'), name)
+    raise AttributeError(f'module {__name__!r} has no attribute {name!r}')
+
+
+# A config's custom_imports arrives through mmengine and expects everything registered.
+# `mmhcl --help` doesn't, and must not wait for torch.
+if 'mmengine' in sys.modules and importlib.util.find_spec('mmseg'):
+    register_all_modules()

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import importlib.util
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any, NoReturn
+
+from mmhcl.errors import InputError
 
 
 def patch_stack() -> None:
@@ -49,3 +52,50 @@ def _resolve_packages_without_pkg_resources() -> None:
 
     config.get_installed_path = find
     config.is_installed = utils.is_installed = lambda package: find(package) is not None
+
+
+def drop_validation(runner: Any) -> None:
+    """The Runner builds an inherited validation set, which is source data, before training."""
+    runner._val_loop = None
+
+
+def set_training_set(runner: Any, dataset: Any) -> None:
+    """``Runner.from_cfg`` can't take a built dataset: it copies and prints the config."""
+    runner._train_dataloader = {**runner._train_dataloader, 'dataset': dataset}
+
+
+def is_resuming(runner: Any) -> bool:
+    """Hooks aren't told whether a checkpoint is being resumed or only loaded."""
+    return bool(runner._resume)
+
+
+def make_loadable(checkpoint: dict) -> None:
+    """Keep only plain values of the message hub, since ``weights_only`` refuses the rest."""
+    info = checkpoint['message_hub']['runtime_info']
+    plain = {key: value for key, value in info.items() if type(value) in (int, float, str)}
+    checkpoint['message_hub'] = dict(
+        log_scalars={}, runtime_info=plain, resumed_keys=dict.fromkeys(plain, True)
+    )
+
+
+@contextmanager
+def default_device(kind: str) -> Iterator[None]:
+    """mmengine picks its device once, at import, and the Runner has no option for it."""
+    from mmengine.device import utils
+
+    previous, utils.DEVICE = utils.DEVICE, kind
+    try:
+        yield
+    finally:
+        utils.DEVICE = previous
+
+
+def start_cpu_process_group(launcher: str) -> None:
+    """mmengine's launchers select a GPU, but leave alone a group that is made beforehand."""
+    import torch.distributed as dist
+
+    if dist.is_initialized():
+        return
+    if launcher != 'pytorch':
+        raise InputError(f'Without a GPU, use torchrun and --launcher pytorch, not {launcher}.')
+    dist.init_process_group('gloo')

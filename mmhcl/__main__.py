@@ -1,0 +1,3 @@
+from mmhcl.cli import main
+
+main()

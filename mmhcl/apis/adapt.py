@@ -1,0 +1,166 @@
+"""``mmhcl adapt``: write the config of a run, and run it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine import Config
+from mmengine.dist import barrier, is_main_process
+
+from mmhcl.engine.launch import choose_device, enable_amp, join_ranks, running
+from mmhcl.engine.loop import build_dataset
+from mmhcl.errors import InputError
+from mmhcl.io.checkpoint import file_sha256, load_strictly, read_checkpoint
+from mmhcl.io.wording import cause
+from mmhcl.seg.configs import load_config
+from mmhcl.seg.segmentors import build_segmentor, check_adaptable_config
+
+from .plan import describe, load_recipe, plan_run
+from .run_folder import RunFolder
+
+PathLike = str | os.PathLike
+RUN_MODEL_KEYS = ('segmentor', 'method', 'view')
+
+
+def adapt(
+    config: PathLike,
+    checkpoint: PathLike,
+    images: PathLike,
+    out: PathLike,
+    *,
+    method: PathLike = 'default',
+    iters: int | None = None,
+    seed: int = 0,
+    device: str | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    amp: bool | None = None,
+    ignore_mask: PathLike | None = None,
+    nodata: float | Sequence[float] | None = None,
+    no_images: bool = False,
+    cfg_options: Mapping[str, Any] | None = None,
+) -> Path:
+    """Adapt a segmentor to unlabelled images, and return the path of ``out/adapted.pth``.
+
+    Args:
+        config: The model's MMSegmentation config.
+        checkpoint: Its trained weights.
+        images: A folder, a list file or one image.
+        out: The folder for ``adapted.pth``, ``config.py`` and the report.
+        method: The name of a built-in recipe, or a recipe file.
+        iters: The length of the run; by default it follows from the method and the images.
+        seed: Decides every random draw.
+        device: ``'cpu'``, ``'cuda'`` or ``'cuda:N'``; by default a GPU where there is one.
+        resume: Go on with the run in ``out``, or start it if it has no checkpoint yet.
+        overwrite: Replace an earlier run in ``out``.
+        amp: Whether to use mixed precision; by default on CUDA only.
+        ignore_mask: A mask, or a folder of masks, non-zero where pixels are to be left out.
+        nodata: The value of empty pixels, or one for each band.
+        no_images: Leave the pictures out of the report.
+        cfg_options: Settings by dotted key. Those of the stock model (``model.test_cfg.mode``)
+            and ``test_*`` go to ``config``, and all others to the run's config.
+
+    Raises:
+        InputError: For anything that the user can mend.
+    """
+    _check_options(iters, seed, resume, overwrite)
+    config, checkpoint, images, out = map(_absolute, (config, checkpoint, images, out))
+    chosen_device = choose_device(device)
+    launcher = join_ranks(chosen_device)
+    folder = RunFolder(out)
+    folder.check(config, checkpoint, images, may_reuse=resume or overwrite)
+    recipe = load_recipe(method)
+
+    source_options, run_options = _split_options(cfg_options or {})
+    source = load_config(config, source_options)
+    check_adaptable_config(source.model)
+    load_strictly(build_segmentor(source.model), checkpoint)
+    dataset = dict(
+        images=str(images), ignore_mask=ignore_mask and str(_absolute(ignore_mask)), nodata=nodata
+    )
+    cfg = plan_run(source, read_checkpoint(checkpoint), checkpoint, dataset, recipe, iters, seed)
+    if chosen_device.type == 'cuda' if amp is None else amp:
+        enable_amp(cfg, chosen_device)
+    if chosen_device.type == 'cuda':
+        cfg.train_dataloader.update(num_workers=min(4, os.cpu_count() or 1), pin_memory=True)
+    _apply(cfg, run_options)
+
+    # The images are checked before an earlier run is touched.
+    targets = build_dataset(cfg, cfg.model.view.crop_size)
+    resuming = resume and (folder.is_started or folder.adapted.exists())
+    if resuming:
+        folder.check_same_run(cfg)
+    if resuming and folder.adapted.exists():
+        _check_same_inputs(folder, checkpoint, targets.fingerprint)
+        _say(f'The run in {out} is finished already.')
+        return folder.adapted
+    barrier()
+    if is_main_process() and not resuming:
+        folder.begin(cfg)
+    barrier()
+
+    _say(f'Adapting to {len(targets.files)} images with {method!s}, on {chosen_device}.')
+    _say(describe(cfg))
+    cfg.update(work_dir=str(folder.work_dir), resume=resuming, launcher=launcher)
+    cfg.default_hooks.export.out_dir = str(out)
+    with running(cfg, chosen_device, quiet=True, dataset=targets) as runner:
+        runner.train()
+    for entry in targets.skipped:
+        _say(f'Skipped {entry["name"]}: {entry["reason"]}')
+    _say(f'Used {len(targets.files)} images and skipped {len(targets.skipped)}.')
+    return folder.adapted
+
+
+def _absolute(path: PathLike) -> Path:
+    return Path(path).expanduser().absolute()
+
+
+def _say(message: str) -> None:
+    if is_main_process():
+        print(message.encode(errors='backslashreplace').decode(), flush=True)
+
+
+def _check_options(iters: int | None, seed: int, resume: bool, overwrite: bool) -> None:
+    if iters is not None and iters < 0:
+        raise InputError(f'--iters must be 0 or more, not {iters}.')
+    if not 0 <= seed < 2**32:
+        raise InputError(f'--seed must lie between 0 and 2**32 - 1, not {seed}.')
+    if resume and overwrite:
+        raise InputError('Give --resume or --overwrite, not both.')
+
+
+def _split_options(options: Mapping[str, Any]) -> tuple[dict, dict]:
+    """Those for the user's config, and those for the run's."""
+
+    def is_users(key: str) -> bool:
+        top, _, rest = key.partition('.')
+        if top == 'model':
+            return rest.split('.')[0] not in RUN_MODEL_KEYS
+        return top.startswith('test_') or top == 'custom_imports'
+
+    users = {key: value for key, value in options.items() if is_users(key)}
+    return users, {key: value for key, value in options.items() if key not in users}
+
+
+def _apply(cfg: Config, options: Mapping[str, Any]) -> None:
+    for key in options:
+        if key.split('.')[0] not in (*cfg, 'env_cfg', 'model_wrapper_cfg', 'log_level'):
+            raise InputError(f'--cfg-options {key} sets nothing. The run has {", ".join(cfg)}.')
+    try:
+        cfg.merge_from_dict(dict(options))
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f'Cannot apply --cfg-options: {cause(error)}') from error
+    if not cfg.train_cfg.max_iters:
+        cfg.param_scheduler = None
+
+
+def _check_same_inputs(folder: RunFolder, checkpoint: Path, fingerprint: str) -> None:
+    record = torch.load(folder.adapted, 'cpu', weights_only=True)['meta']['mmhcl']
+    if record['source_sha256'] != file_sha256(checkpoint):
+        raise InputError(f'The run in {folder.path} had another source checkpoint.')
+    if record['images_fingerprint'] != fingerprint:
+        raise InputError(f'The run in {folder.path} had other images.')

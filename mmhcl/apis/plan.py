@@ -1,0 +1,166 @@
+"""From a user's config and images to the config of a whole run."""
+
+from __future__ import annotations
+
+import copy
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine import Config
+
+from mmhcl.errors import InputError
+from mmhcl.io.checkpoint import Checkpoint
+from mmhcl.io.images import UnreadableImage, find_images
+from mmhcl.io.wording import cause
+from mmhcl.recipes import RECIPES
+from mmhcl.seg.configs import class_info, image_pipeline, import_custom_modules, training_crop
+from mmhcl.seg.reader import ImageReader
+
+DEFAULT_CROP = (512, 512)
+SCALE_RANGE = (0.8, 1.4)  # around the scale that the model is tested at
+BATCH_PIXELS = 100_000  # small crops come in larger batches, up to 8
+PASSES = 2  # a large folder gets a longer run, to be seen about this often
+MAX_STRETCH = 10  # but at most this many times the recipe's length
+OFFLINE_BACKENDS = ('LocalVisBackend', 'TensorboardVisBackend')
+
+
+def load_recipe(method: str | os.PathLike) -> dict[str, Any]:
+    """A built-in recipe, or one from a config file. See :mod:`mmhcl.recipes`."""
+    if method in RECIPES:
+        return copy.deepcopy(RECIPES[str(method)])
+    if not Path(method).is_file():
+        raise InputError(
+            f'Unknown method {str(method)!r}. Choose from {", ".join(RECIPES)}, '
+            'or give the path of a recipe file.'
+        )
+    try:
+        cfg = Config.fromfile(str(method), import_custom_modules=False)
+    except Exception as error:  # a config is a program
+        raise InputError(f'Cannot read the recipe {method}: {cause(error)}') from error
+    if 'method' not in cfg:
+        raise InputError(f'The recipe {method} has no method = dict(type=...).')
+    import_custom_modules(cfg, Path(method))
+    return {**copy.deepcopy(RECIPES['hcl']), 'custom_hooks': [], **cfg.to_dict()}
+
+
+def plan_run(
+    source: Config,
+    checkpoint: Checkpoint,
+    checkpoint_path: Path,
+    dataset: Mapping[str, Any],
+    recipe: Mapping[str, Any],
+    iters: int | None,
+    seed: int,
+) -> Config:
+    """Choose the crop, batch and schedule. ``dataset`` holds ``images`` and any masks."""
+    pipeline = image_pipeline(source)
+    count, shape = _survey(dataset['images'], pipeline)
+    crop = _choose_crop(source, shape)
+    batch = int(np.clip(round(BATCH_PIXELS / math.prod(crop)), 4, 8))
+    if math.prod(crop) > 1024 * 768:
+        batch = 2
+    if iters is None:
+        wanted = PASSES * count * math.prod(shape) / (batch * math.prod(crop))
+        iters = int(np.clip(round(wanted, -1), recipe['iters'], MAX_STRETCH * recipe['iters']))
+    optimizer = dict(recipe['optimizer'])
+    if optimizer.get('lr') is None:
+        optimizer['lr'] = _choose_learning_rate(source, checkpoint)
+
+    imports = [*_imports(source), *_imports(recipe)]
+    settings = dict(
+        default_scope=source.default_scope,
+        custom_imports=dict(imports=list(dict.fromkeys(['mmhcl', *imports]))),
+        model=dict(
+            type='AdaptiveSegmentor',
+            segmentor=source.model,
+            source_checkpoint=str(checkpoint_path),
+            method=recipe['method'],
+            view=dict(crop_size=crop, scale_range=SCALE_RANGE, flip=True),
+        ),
+        train_dataloader=dict(
+            batch_size=math.ceil(batch / int(os.environ.get('WORLD_SIZE', 1))),
+            num_workers=0,
+            dataset=dict(
+                type='TargetImages',
+                **dataset,
+                pipeline=pipeline,
+                metainfo=class_info(source, checkpoint.meta),
+            ),
+        ),
+        train_cfg=dict(type='AdaptLoop', max_iters=iters),
+        optim_wrapper=dict(type='OptimWrapper', optimizer=optimizer),
+        param_scheduler=recipe.get('param_scheduler', [dict(type='PolyLR', by_epoch=False)]),
+        custom_hooks=recipe['custom_hooks'],
+        default_hooks=dict(
+            logger=dict(type='LoggerHook', interval=20, log_metric_by_epoch=False),
+            checkpoint=dict(type='AtomicCheckpointHook', interval=100),
+            export=dict(type='ExportHook'),
+        ),
+        log_processor=dict(by_epoch=False),
+        visualizer=dict(type='Visualizer', name='visualizer', vis_backends=_backends(source)),
+        randomness=dict(seed=seed),
+    )
+    return Config(copy.deepcopy(settings))
+
+
+def describe(cfg: Config) -> str:
+    """What was chosen, in a sentence."""
+    view, optimizer = cfg.model.view, cfg.optim_wrapper.optimizer
+    if not cfg.train_cfg.max_iters:
+        return 'Nothing is trained.'
+    return (
+        f'Chose {cfg.train_cfg.max_iters} iterations, batch {cfg.train_dataloader.batch_size}, '
+        f'crop {view.crop_size[0]}x{view.crop_size[1]}, scale {view.scale_range[0]} to '
+        f"{view.scale_range[1]} times the test pipeline's, and {optimizer.type} at "
+        f'{optimizer.lr:.2g}.'
+    )
+
+
+def _survey(images: str, pipeline: list[dict]) -> tuple[int, tuple[int, ...]]:
+    """The number of images, and the typical size that the model sees them at."""
+    files, reader = find_images(images), ImageReader(pipeline)
+    shapes = []
+    for index in np.random.default_rng(0).permutation(len(files)):
+        try:
+            image = reader.read(files[index])
+        except UnreadableImage:  # the dataset names it
+            continue
+        shapes.append(image.pixels.shape[:2])
+        if image.is_tile or len(shapes) == 15:
+            break
+    return len(files), tuple(int(side) for side in np.median(shapes or [DEFAULT_CROP], axis=0))
+
+
+def _choose_crop(source: Config, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The source's own crop, shrunk where it would be mostly padding."""
+    test_cfg = source.model.get('test_cfg') or {}
+    if test_cfg.get('mode') == 'slide':  # such a model may take no other size
+        return tuple(test_cfg['crop_size'])
+    crop = training_crop(source) or DEFAULT_CROP
+    return tuple(min(a, max(math.ceil(b / 32) * 32, 64)) for a, b in zip(crop, shape, strict=True))
+
+
+def _choose_learning_rate(source: Config, checkpoint: Checkpoint) -> float:
+    """Adam moves each weight by about its rate, so the rate follows the weights' size."""
+    matrices = [w for w in checkpoint.state_dict.values() if torch.is_tensor(w) and w.ndim > 1]
+    rate = 0.005 * float(np.median([w.float().square().mean().sqrt() for w in matrices]))
+    trained_with = (source.get('optim_wrapper') or {}).get('optimizer') or {}
+    if 'Adam' in str(trained_with.get('type')) and trained_with.get('lr'):
+        rate = min(rate, trained_with['lr'])
+    return float(f'{rate:.2g}')
+
+
+def _imports(cfg: Any) -> list[str]:
+    imports = (cfg.get('custom_imports') or {}).get('imports') or []
+    return [imports] if isinstance(imports, str) else list(imports)
+
+
+def _backends(source: Config) -> list[dict]:
+    """The user's own, less those that need a network."""
+    backends = (source.get('visualizer') or {}).get('vis_backends') or []
+    return [dict(type=b['type']) for b in backends if b['type'] in OFFLINE_BACKENDS]

@@ -1,0 +1,106 @@
+"""The ``mmhcl`` command. It imports nothing heavy until a command runs."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import mmhcl
+from mmhcl.recipes import RECIPES
+
+STACK = ('torch', 'mmengine', 'mmcv', 'mmseg', 'cv2', 'numpy', 'ftfy', 'regex')
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    options = vars(build_parser().parse_args(argv))
+    with reporting_mistakes():
+        # mmseg warns of its own deprecations on every model that it builds.
+        warnings.filterwarnings('ignore', module=r'mmseg|mmengine|mmcv|torch\.')
+        command = getattr(mmhcl, options.pop('command'))
+        command(**{**options, 'cfg_options': parse_cfg_options(options['cfg_options'])})
+
+
+@contextmanager
+def reporting_mistakes() -> Iterator[None]:
+    """Turn what a user can mend into one message and a non-zero exit."""
+    try:
+        yield
+    except mmhcl.InputError as error:
+        sys.exit(f'mmhcl: error: {error}')
+    except ImportError as error:
+        if 'libGL' in str(error):
+            sys.exit(
+                'mmhcl: error: OpenCV needs libGL, which this machine lacks. Run: pip uninstall '
+                '-y opencv-python && pip install --force-reinstall opencv-python-headless'
+            )
+        if error.name in STACK:
+            sys.exit(f'mmhcl: error: {error.name} is missing. Install mmhcl with [mmseg].')
+        raise
+    except OSError as error:
+        sys.exit(f'mmhcl: error: {error}')
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def parse_cfg_options(pairs: Sequence[str] | None) -> dict[str, Any]:
+    """Read KEY=VALUE pairs as mmseg's tools do."""
+    from mmengine import DictAction
+
+    parsed = argparse.Namespace(options=None)
+    for pair in pairs or ():
+        try:
+            DictAction(['--cfg-options'], 'options')(argparse.ArgumentParser(), parsed, [pair])
+        except (ValueError, AssertionError) as error:
+            raise mmhcl.InputError(f'--cfg-options takes KEY=VALUE, not {pair!r}.') from error
+    return parsed.options or {}
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog='mmhcl', description=mmhcl.__doc__)
+    parser.add_argument('--version', action='version', version=f'mmhcl {mmhcl.__version__}')
+    commands = parser.add_subparsers(dest='command', required=True)
+
+    def add_command(name: str, summary: str) -> Any:
+        command = commands.add_parser(name, help=summary, description=summary)
+        add = command.add_argument
+        add('config', metavar='CONFIG', help="the model's MMSegmentation config")
+        add('checkpoint', metavar='CHECKPOINT', help='its weights')
+        add('images', metavar='IMAGES', help='a folder, a list file or one image')
+        add('--device', metavar='D', help='cpu, cuda or cuda:N (default: a GPU if there is one)')
+        add('--cfg-options', nargs='+', action='extend', metavar='K=V', help='config overrides')
+        return add
+
+    add = add_command('adapt', 'adapt a segmentor to unlabelled images')
+    add('--out', required=True, metavar='DIR', help='for adapted.pth, config.py and the report')
+    add('--method', default='default', metavar='NAME', help=f'{", ".join(RECIPES)}, or a file')
+    add('--iters', type=int, metavar='N', help='length of the run (default: from the images)')
+    add('--seed', type=int, default=0, metavar='S', help='decides every random draw (default: 0)')
+    add('--resume', action='store_true', help='go on with the run in DIR')
+    add('--overwrite', action='store_true', help='replace an earlier run in DIR')
+    add('--amp', action=argparse.BooleanOptionalAction, help='mixed precision (default: on CUDA)')
+    add('--ignore-mask', metavar='PATH', help='a mask or a folder of masks; non-zero is left out')
+    add('--nodata', type=_numbers, metavar='V[,V...]', help='value of empty pixels, or per band')
+    add('--no-images', action='store_true', help='leave the pictures out of the report')
+
+    add = add_command('evaluate', 'score a checkpoint on labelled images')
+    add('labels', metavar='LABELS', help="the folder of the images' labels")
+    add('--label-map', metavar='FILE', help="JSON or YAML: the model's classes to the labels'")
+    add('--json', metavar='FILE', help='also write the scores here')
+    add('--against', metavar='OTHER_CHECKPOINT', help='compare, with a bootstrap interval')
+    add('--label-format', default='auto', help='ids, binary, colours or grey, if ambiguous')
+    add('--skip-unlabelled', action='store_true', help='score only the images that have labels')
+
+    add = add_command('predict', 'write masks and overlays')
+    add('--out', required=True, metavar='DIR', help='for masks/ and overlays/')
+    add('--label-ids', default='dataset', help='dataset (default), train or cityscapes')
+    add('--overwrite', action='store_true', help='replace earlier results in DIR')
+    return parser
+
+
+def _numbers(text: str) -> float | list[float]:
+    values = [float(part) for part in text.split(',')]
+    return values[0] if len(values) == 1 else values

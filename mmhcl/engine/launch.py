@@ -1,0 +1,119 @@
+"""Running a config: the one path that every command trains by."""
+
+from __future__ import annotations
+
+import io
+import itertools
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+
+import torch
+from mmengine import Config
+from mmengine.dist import init_dist, is_distributed
+from mmengine.registry import RUNNERS
+from mmengine.runner import Runner
+from torch.utils.data import Dataset
+
+from mmhcl import compat
+from mmhcl.errors import InputError
+from mmhcl.hooks.checkpoint import last_saved_run
+from mmhcl.io.wording import cause
+
+_RUN_NUMBERS = itertools.count()
+
+
+def choose_device(name: str | torch.device | None) -> torch.device:
+    """The named device, or a CUDA GPU where there is one."""
+    try:
+        device = torch.device(name or ('cuda' if torch.cuda.is_available() else 'cpu'))
+    except RuntimeError as error:
+        raise InputError(f'Unknown device {name!r}. Use cpu, cuda or cuda:N.') from error
+    if device.type not in ('cpu', 'cuda'):
+        raise InputError(f'Device {name!r} is not supported. Use cpu, cuda or cuda:N.')
+    if device.type == 'cuda' and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(f'No device {name!r}: torch sees {torch.cuda.device_count()} CUDA GPUs.')
+    return device
+
+
+def enable_amp(cfg: Config, device: torch.device) -> None:
+    """Use bfloat16, or float16 with loss scaling on GPUs that lack it."""
+    if device.type == 'cpu' or torch.cuda.get_device_capability(device)[0] >= 8:
+        cfg.optim_wrapper.type = 'BFloat16OptimWrapper'
+    else:
+        cfg.optim_wrapper.update(type='AmpOptimWrapper', loss_scale='dynamic')
+
+
+def join_ranks(device: torch.device) -> str:
+    """Under torchrun, join the other processes. Returns the name of the launcher."""
+    if int(os.environ.get('WORLD_SIZE', 1)) == 1 or 'LOCAL_RANK' not in os.environ:
+        return 'none'
+    if device.type == 'cpu':
+        compat.start_cpu_process_group('pytorch')
+    elif not is_distributed():
+        init_dist('pytorch')
+    return 'pytorch'
+
+
+@contextmanager
+def running(
+    cfg: Config, device: torch.device, quiet: bool = False, dataset: Dataset | None = None
+) -> Iterator[Runner]:
+    """Yield the config's Runner, set up for ``device`` and the config's launcher.
+
+    With ``quiet``, the Runner's opening pages go to the log file only. ``dataset`` is the
+    config's training set, if it has been built already.
+    """
+    # Runners that start in the same second would otherwise share their logs.
+    cfg.setdefault('experiment_name', f'{Path(cfg.filename or "run").stem}_{next(_RUN_NUMBERS)}')
+    if cfg.get('launcher', 'none') != 'none':
+        cfg.setdefault('model_wrapper_cfg', dict(type='AnyDeviceDDP'))
+        if device.type == 'cpu':
+            compat.start_cpu_process_group(cfg.launcher)
+    elif device.index is not None and device.type == 'cuda':
+        torch.cuda.set_device(device)
+    if cfg.get('resume') and not cfg.get('load_from'):
+        last = last_saved_run(cfg.work_dir)
+        cfg.load_from, cfg.resume = (str(last), True) if last else (None, False)
+    if cfg.get('resume'):
+        _check_resumable(cfg.load_from)
+
+    with compat.default_device(device.type):
+        try:
+            runner = _build_quietly(cfg) if quiet else _build(cfg)
+            if dataset is not None:
+                compat.set_training_set(runner, dataset)
+            yield runner
+        except torch.cuda.OutOfMemoryError as error:
+            raise InputError(
+                'The GPU ran out of memory. Earlier checkpoints are whole. Free the GPU and '
+                'resume, or start again with a smaller batch or crop, such as --cfg-options '
+                'train_dataloader.batch_size=2 model.view.crop_size=[384,384].'
+            ) from error
+
+
+def _build(cfg: Config) -> Runner:
+    return RUNNERS.build(cfg) if 'runner_type' in cfg else Runner.from_cfg(cfg)
+
+
+def _build_quietly(cfg: Config) -> Runner:
+    with redirect_stdout(io.StringIO()) as muted:
+        runner = _build(cfg)
+    for handler in runner.logger.handlers:
+        if isinstance(handler, logging.StreamHandler) and handler.stream is muted:
+            handler.setStream(sys.stdout)
+    return runner
+
+
+def _check_resumable(path: str) -> None:
+    """mmengine would give a traceback, or on old torch run code from the file."""
+    try:
+        torch.load(path, map_location='meta', weights_only=True)
+    except Exception as error:
+        raise InputError(
+            f'Cannot resume from {path}: it is missing, damaged or not from an adaptation run '
+            f'({cause(error)}). Start afresh in another folder.'
+        ) from error

@@ -1,0 +1,194 @@
+"""The training loop."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine import Config
+from mmengine.dist import all_reduce, get_dist_info
+from mmengine.hooks import EarlyStoppingHook
+from mmengine.logging import print_log
+from mmengine.model import is_model_wrapper
+from mmengine.registry import LOOPS
+from mmengine.runner import BaseLoop, Runner
+from torch import Tensor
+
+from mmhcl import compat
+from mmhcl.errors import InputError
+from mmhcl.hooks.checkpoint import RunStateHook, save_run
+from mmhcl.seg.adaptive import AdaptiveSegmentor
+from mmhcl.seg.configs import image_pipeline
+from mmhcl.seg.datasets import TargetImages
+
+from .interrupts import deferred_signals
+from .sample import TargetSample
+
+MAX_NON_FINITE_IN_A_ROW = 50
+
+
+@LOOPS.register_module()
+class AdaptLoop(BaseLoop):
+    """Iteration-based training of an :class:`AdaptiveSegmentor`.
+
+    Every random draw is a function of the seed and the position in the run, so a resumed run
+    goes on exactly, and without replaying its data.
+
+    Args:
+        max_iters: How many batches to train on. With 0, only the hooks act.
+        val_interval: Run the config's validation this often, for curves only. By default it is
+            dropped, because an inherited validation set is source data.
+    """
+
+    def __init__(
+        self, runner: Runner, dataloader: dict, max_iters: int, val_interval: int | None = None
+    ) -> None:
+        self.model: Any = runner.model.module if is_model_wrapper(runner.model) else runner.model
+        _check_setup(runner, self.model, max_iters)
+        dataset = dataloader['dataset']
+        if isinstance(dataset, dict):
+            dataset = build_dataset(runner.cfg, self.model.view.crop_size)
+        sampler = dict(type='ResumableSampler')
+        super().__init__(runner, {**dataloader, 'dataset': dataset, 'sampler': sampler})
+        self.max_iters, self.max_epochs = max_iters, 1
+        self.val_interval = val_interval
+        self._iter = self._epoch = 0  # the Runner writes these on resume
+        self.steps = 0  # optimiser steps taken
+        self.stepped = False  # whether the last iteration ended with one
+        self.stop_training = False
+        self._non_finite = 0
+        if val_interval is None:
+            compat.drop_validation(runner)
+        runner.register_hook(RunStateHook())
+
+    @property
+    def iter(self) -> int:
+        return self._iter
+
+    @property
+    def epoch(self) -> int:
+        return self._epoch
+
+    def run(self) -> Any:
+        runner = self.runner
+        device = next(self.model.parameters()).device
+        self.sample = TargetSample(
+            self.dataloader.dataset, self.model.view.crop_size, runner.seed, device
+        )
+        self.model.eval()
+        self.model.dense.probe(next(self.sample.batches(1, size=1)).images)
+        runner.call_hook('before_train')
+        runner.call_hook('before_train_epoch')
+
+        self.dataloader.sampler.seed = runner.seed
+        self.dataloader.sampler.start = self._position()
+        batches = iter(self.dataloader)
+        runner.model.train()
+        with deferred_signals() as signals:
+            while self._iter < self.max_iters and not self.stop_training:
+                self.run_iter(next(batches))
+                if self.val_interval and self._iter % self.val_interval == 0:
+                    runner.val_loop.run()
+                    runner.model.train()
+                if self.stepped:  # accumulated gradients are not part of a checkpoint
+                    self._exit_if_asked(signals)
+
+        runner.model.eval()
+        runner.call_hook('after_train_epoch')
+        runner.call_hook('after_train')
+        return runner.model
+
+    def run_iter(self, data_batch: dict) -> None:
+        runner, (rank, world_size) = self.runner, get_dist_info()
+        runner.call_hook('before_train_iter', batch_idx=self._iter, data_batch=data_batch)
+        first = self._position() + rank
+        seeds = [(runner.seed, first + i * world_size, 0) for i in range(len(data_batch['index']))]
+        torch.manual_seed(int(np.random.SeedSequence(seeds[0]).generate_state(1)[0]))  # dropout
+
+        with runner.optim_wrapper.optim_context(runner.model):
+            data = self.model.data_preprocessor(data_batch, True)
+            loss, outputs = self.model.parse_losses(runner.model(**data, seeds=seeds, mode='loss'))
+        self._update(loss)
+        runner.call_hook(
+            'after_train_iter', batch_idx=self._iter, data_batch=data_batch, outputs=outputs
+        )
+        self._iter += 1
+
+    def _position(self) -> int:
+        """How many crops all ranks have seen."""
+        return self._iter * (self.dataloader.batch_size or 1) * get_dist_info()[1]
+
+    def _update(self, loss: Tensor) -> None:
+        """``update_params``, except that non-finite gradients are dropped."""
+        wrapper = self.runner.optim_wrapper
+        # The factor is 1, or NaN: a non-finite loss must spoil its gradients to be noticed.
+        wrapper.backward(wrapper.scale_loss(loss * (1 + 0 * loss.detach())))
+        self.stepped = False
+        if not wrapper.should_update():
+            return
+        # DDP has averaged the gradients, so all ranks decide alike.
+        grads = [p.grad for p in self.model.parameters() if p.grad is not None]
+        self.stepped = bool(torch.stack(torch._foreach_norm(grads)).isfinite().all())
+        if self.stepped or hasattr(wrapper, 'loss_scaler'):  # a scaler skips, and backs off
+            wrapper.step()
+        wrapper.zero_grad()
+        self.steps += self.stepped
+        self._non_finite = 0 if self.stepped else self._non_finite + 1
+        if self._non_finite == 1:
+            message = f'Skipped iteration {self._iter + 1}: its gradients are not finite.'
+            print_log(message, 'current', logging.WARNING)
+        if self._non_finite == MAX_NON_FINITE_IN_A_ROW:
+            raise InputError(
+                f'{self._non_finite} steps in a row had non-finite gradients. Lower the learning '
+                'rate, train without mixed precision, or mark NaN pixels with nodata.'
+            )
+
+    def _exit_if_asked(self, signals: list[int]) -> None:
+        number = torch.tensor(max(signals, default=0), device='cpu')
+        all_reduce(number, 'max')
+        if number:
+            path = save_run(self.runner, self._iter)
+            print_log(f'Interrupted. Saved {path}; go on with --resume.', 'current')
+            raise SystemExit(128 + int(number))
+
+
+def build_dataset(cfg: Config, crop_size: Sequence[int]) -> TargetImages:
+    """The run's images, read as the user's config reads its test images."""
+    settings = dict(cfg.train_dataloader.dataset)
+    if settings.pop('type', None) != 'TargetImages':
+        raise InputError(
+            'train_dataloader.dataset must be TargetImages, which reads no labels. '
+            'Give train_dataloader _delete_=True to drop the source data.'
+        )
+    if 'pipeline' not in settings:
+        settings['pipeline'] = image_pipeline(cfg)
+    # An even split of a larger image must still leave room for a crop.
+    settings.setdefault('window_size', [max(2 * side, 640) for side in crop_size])
+    return TargetImages(**settings)
+
+
+def _check_setup(runner: Runner, model: Any, max_iters: int) -> None:
+    if not isinstance(model, AdaptiveSegmentor):
+        raise InputError(f'AdaptLoop trains an AdaptiveSegmentor, not {type(model).__name__}.')
+    if not isinstance(max_iters, int) or max_iters < 0:
+        raise InputError(f'max_iters must be a whole number from 0 up, not {max_iters!r}.')
+    if runner.cfg.get('load_from') and not compat.is_resuming(runner):
+        raise InputError(
+            f'load_from={runner.cfg.load_from!r} would overwrite model.source_checkpoint. '
+            'Set load_from = None.'
+        )
+    source = Path(model.source_checkpoint).resolve()
+    is_an_output = source.match('iter_*.pth') or source.name == 'adapted.pth'
+    if is_an_output and source.parent == Path(runner.work_dir).resolve():
+        raise InputError(f'The run could overwrite its source {source}. Use another work_dir.')
+    labels_are_read = runner.cfg.get('train_cfg', {}).get('val_interval') is not None
+    for hook in runner.hooks if labels_are_read else ():
+        if getattr(hook, 'save_best', None) or isinstance(hook, EarlyStoppingHook):
+            raise InputError(
+                f'{type(hook).__name__} would let labels choose the checkpoint. '
+                'Remove save_best and early stopping.'
+            )

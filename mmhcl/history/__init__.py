@@ -1,0 +1,5 @@
+"""Past versions of a model."""
+
+from .model import HistoricalModel
+
+__all__ = ['HistoricalModel']

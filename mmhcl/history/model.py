@@ -1,0 +1,56 @@
+"""A frozen copy of a model."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from mmhcl.norms import batch_norms, use_batch_statistics
+
+NORM_STATS = ('own', 'current', 'batch')
+
+
+class HistoricalModel:
+    """A copy of ``model`` that runs without dropout and takes no gradient.
+
+    It is no ``nn.Module``, so it stays out of its owner's optimiser, DDP and ``state_dict``.
+
+    Args:
+        model: The model to copy, as it is now.
+        norm_stats: Whose BatchNorm statistics the copy uses: its ``'own'``, taken with its
+            weights; the ``'current'`` model's, whatever they become; or each ``'batch'``'s.
+    """
+
+    def __init__(self, model: nn.Module, norm_stats: str = 'own') -> None:
+        if norm_stats not in NORM_STATS:
+            raise ValueError(f'norm_stats must be one of {NORM_STATS}, not {norm_stats!r}')
+        self.module = copy.deepcopy(model).requires_grad_(False)
+        self.module.eval()
+        self.module.zero_grad(set_to_none=True)
+        use_batch_statistics(self.module, norm_stats == 'batch')
+        if norm_stats == 'current':
+            for past, current in zip(batch_norms(self.module), batch_norms(model), strict=True):
+                past.running_mean, past.running_var = current.running_mean, current.running_var
+
+    @torch.no_grad()
+    def __call__(self, *args: Any) -> Any:
+        return self.module(*args)
+
+    @torch.no_grad()
+    def copy_from(self, model: nn.Module) -> None:
+        """Become what ``model`` is now."""
+        for past, current in zip(_tensors(self.module), _tensors(model), strict=True):
+            past.copy_(current)
+
+    @torch.no_grad()
+    def move_towards(self, model: nn.Module, fraction: float) -> None:
+        """Move weights and statistics ``fraction`` of the way to ``model``'s, in one fused call."""
+        torch._foreach_lerp_(_tensors(self.module), _tensors(model), fraction)
+
+
+def _tensors(model: nn.Module) -> list[Tensor]:
+    tensors = [*model.parameters(), *model.buffers()]
+    return [tensor for tensor in tensors if tensor.is_floating_point()]

@@ -1,0 +1,57 @@
+"""Hooks whose state is part of a run's checkpoints."""
+
+from __future__ import annotations
+
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+
+from mmhcl import compat
+from mmhcl.errors import InputError
+
+STATE_KEY = 'mmhcl'
+FORMAT_VERSION = 1
+
+
+class StatefulHook(Hook):
+    """Saves its state under its name, inside the checkpoint's one ``mmhcl`` key."""
+
+    def __init__(self, name: str | None = None) -> None:
+        self.name = name or type(self).__name__
+        self._saved: dict | None = None
+
+    def start(self, runner: Runner) -> None:
+        """Begin a new run. The source's weights are in the model."""
+
+    def resume(self, runner: Runner, state: dict) -> None:
+        """Go on from ``state``. The checkpoint's weights are in the model."""
+
+    def state(self, runner: Runner) -> dict:
+        """Tensors and plain values only, so that ``weights_only`` loads them."""
+        return {}
+
+    def before_train(self, runner: Runner) -> None:
+        saved, self._saved = self._saved, None
+        if saved is None:
+            self.start(runner)
+        else:
+            self.resume(runner, saved)
+
+    def before_save_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
+        states = checkpoint.setdefault(STATE_KEY, dict(format_version=FORMAT_VERSION, hooks={}))
+        states['hooks'][self.name] = self.state(runner)
+
+    def after_load_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
+        # The weights haven't landed yet, so the state waits for before_train.
+        if not compat.is_resuming(runner):
+            return
+        states = checkpoint.get(STATE_KEY)
+        if states is None:
+            raise InputError(
+                'The checkpoint to resume is not from an adaptation run. Use a work_dir of its '
+                'own, and give the source as model.source_checkpoint, not as load_from.'
+            )
+        if states['format_version'] > FORMAT_VERSION:
+            raise InputError('The checkpoint to resume is from a newer mmhcl. Upgrade mmhcl.')
+        if self.name not in states['hooks']:
+            raise InputError(f'The run to resume had no {self.name!r} hook. Use its own config.')
+        self._saved = states['hooks'][self.name]

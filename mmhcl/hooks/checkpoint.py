@@ -1,0 +1,135 @@
+"""Checkpoints that a run resumes from."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from mmengine import Config
+from mmengine.dist import barrier, is_main_process
+from mmengine.hooks import Hook
+from mmengine.registry import HOOKS
+from mmengine.runner import Runner
+
+from mmhcl import compat
+from mmhcl.errors import InputError
+from mmhcl.io.atomic import atomic_path, write_text
+from mmhcl.seg.configs import class_info
+
+from .adabn import move_statistics
+from .base import StatefulHook
+
+
+class RunStateHook(StatefulHook):
+    """Ties checkpoints to their source model and images. ``AdaptLoop`` registers it."""
+
+    priority = 'HIGHEST'
+
+    def __init__(self) -> None:
+        super().__init__('run')
+
+    def start(self, runner: Runner) -> None:
+        loop = runner.train_loop
+        source_cfg = Config({**runner.cfg.to_dict(), 'model': runner.cfg.model.segmentor})
+        loop.model.class_info = class_info(source_cfg, loop.model.source_meta)
+        runner.visualizer.dataset_meta = loop.model.class_info
+
+    def resume(self, runner: Runner, state: dict) -> None:
+        self.start(runner)
+        for key, value in self._identity(runner).items():
+            if state['identity'][key] != value:
+                raise InputError(
+                    f'Cannot resume the run in {runner.work_dir}: its {key} differed. '
+                    'Restore that, or start afresh in another folder.'
+                )
+        loop = runner.train_loop
+        loop.steps, loop.stop_training = state['steps'], state['stop_training']
+        loop.model.method.load_state_dict(state['method'])
+
+    def state(self, runner: Runner) -> dict:
+        loop = runner.train_loop
+        return dict(
+            identity=self._identity(runner),
+            steps=loop.steps,
+            stop_training=loop.stop_training,
+            method=loop.model.method.state_dict(),
+        )
+
+    def _identity(self, runner: Runner) -> dict:
+        loop = runner.train_loop
+        return {
+            'source checkpoint': loop.model.source_sha256,
+            'images': loop.dataloader.dataset.fingerprint,
+            'method': type(loop.model.method).__name__,
+            'number of iterations': loop.max_iters,
+            'total batch size': loop.dataloader.batch_size * runner.world_size,
+        }
+
+    def after_train_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
+        # Weights trained under batch statistics need running ones that fit them.
+        if runner.train_loop.model.method.batch_statistics and self.is_last_train_iter(runner):
+            move_statistics(runner, amount=1.0, num_batches=16)
+
+    def before_save_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
+        super().before_save_checkpoint(runner, checkpoint)
+        checkpoint['meta']['dataset_meta'] = runner.train_loop.model.class_info
+        compat.make_loadable(checkpoint)
+
+
+@HOOKS.register_module()
+class AtomicCheckpointHook(Hook):
+    """Writes ``iter_N.pth`` so that a kill at any moment leaves a whole run to resume.
+
+    Args:
+        interval: Iterations between checkpoints. The last iteration is always saved.
+        max_keep_ckpts: How many checkpoints to keep; -1 keeps all.
+    """
+
+    priority = 'VERY_LOW'
+
+    def __init__(self, interval: int = 100, max_keep_ckpts: int = 1) -> None:
+        self.interval = interval
+        self.max_keep_ckpts = max_keep_ckpts
+        self._saved_at = -1
+        self._kept: list[Path] = []  # only this run's own files are ever removed
+
+    def before_train(self, runner: Runner) -> None:
+        if runner.iter:
+            self._saved_at = runner.iter
+            self._kept = [Path(runner.work_dir) / f'iter_{runner.iter}.pth']
+
+    def after_train_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
+        # Accumulated gradients aren't saved, so a checkpoint waits for an optimiser step.
+        due = (runner.iter + 1) // self.interval > max(self._saved_at, 0) // self.interval
+        if due and runner.train_loop.stepped:
+            self._save(runner, runner.iter + 1)
+
+    def after_train_epoch(self, runner: Runner) -> None:
+        if self._saved_at != runner.iter:
+            self._save(runner, runner.iter)
+
+    def _save(self, runner: Runner, iteration: int) -> None:
+        self._kept.append(save_run(runner, iteration))
+        self._saved_at = iteration
+        while is_main_process() and 0 < self.max_keep_ckpts < len(self._kept):
+            self._kept.pop(0).unlink(missing_ok=True)
+
+
+def save_run(runner: Runner, iteration: int) -> Path:
+    """Save the run as it is after ``iteration`` iterations, then point ``--resume`` at it."""
+    path = Path(runner.work_dir) / f'iter_{iteration}.pth'
+    if is_main_process():
+        with atomic_path(path) as scratch:
+            meta = dict(iter=iteration)
+            runner.save_checkpoint(runner.work_dir, scratch.name, meta=meta, by_epoch=False)
+        write_text(path.with_name('last_checkpoint'), str(path))
+    barrier()
+    return path
+
+
+def last_saved_run(work_dir: str | Path) -> Path | None:
+    """The checkpoint to resume from, even if the folder has moved since."""
+    pointer = Path(work_dir) / 'last_checkpoint'
+    if not pointer.is_file():
+        return None
+    return pointer.with_name(Path(pointer.read_text(encoding='utf-8').strip()).name)

@@ -1,0 +1,48 @@
+"""The checkpoint that users deploy."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import torch
+from mmengine.dist import master_only
+from mmengine.hooks import Hook
+from mmengine.registry import HOOKS
+from mmengine.runner import Runner
+
+from mmhcl.io.atomic import atomic_path
+from mmhcl.version import __version__
+
+FORMAT_VERSION = 1
+
+
+@HOOKS.register_module()
+class ExportHook(Hook):
+    """Writes ``adapted.pth``: the stock model's weights, classes and palette, and no history.
+
+    Args:
+        out_dir: Where to write; the work directory by default.
+    """
+
+    priority = 'LOWEST'  # the file's presence tells that the run is finished
+
+    def __init__(self, out_dir: str | None = None) -> None:
+        self.out_dir = out_dir
+
+    @master_only
+    def after_train(self, runner: Runner) -> None:
+        loop = runner.train_loop
+        record = dict(
+            format_version=FORMAT_VERSION,
+            version=__version__,
+            source_sha256=loop.model.source_sha256,
+            images_fingerprint=loop.dataloader.dataset.fingerprint,
+        )
+        checkpoint = dict(
+            meta=dict(dataset_meta=loop.model.class_info, mmhcl=record),
+            state_dict={key: v.cpu().contiguous() for key, v in loop.model.state_dict().items()},
+        )
+        path = Path(self.out_dir or runner.work_dir) / 'adapted.pth'
+        with atomic_path(path) as scratch, open(scratch, 'wb') as file:
+            torch.save(checkpoint, file)
+        runner.logger.info(f'Wrote {path}')

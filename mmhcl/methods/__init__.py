@@ -1,0 +1,10 @@
+"""Adaptation methods: each turns predictions on a batch into losses."""
+
+from .base import Method
+from .hcl import HCCD, HCID, HCL
+from .mean_teacher import MeanTeacher
+from .self_training import SelfTraining
+from .shot import SHOT
+from .tent import Tent
+
+__all__ = ['HCCD', 'HCID', 'HCL', 'SHOT', 'MeanTeacher', 'Method', 'SelfTraining', 'Tent']

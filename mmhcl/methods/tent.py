@@ -1,0 +1,39 @@
+"""Tent (Wang et al., ICLR 2021)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _NormBase
+
+from mmhcl.losses.utils import entropy, masked_mean
+from mmhcl.prediction import Prediction
+from mmhcl.registry import METHODS
+from mmhcl.views import Batch
+
+from .base import Method
+
+if TYPE_CHECKING:
+    from mmhcl.seg.dense import DenseModel
+
+
+@METHODS.register_module()
+class Tent(Method):
+    """Minimise entropy through the norm layers' scales and shifts, under batch statistics."""
+
+    def __init__(self, batch_statistics: bool = True, dropout: bool = False, **kwargs: Any):
+        super().__init__(batch_statistics=batch_statistics, dropout=dropout, **kwargs)
+
+    def freeze(self, model: DenseModel) -> None:
+        model.requires_grad_(False)
+        for layer in model.modules():
+            if isinstance(layer, _NormBase | nn.GroupNorm | nn.LayerNorm):
+                layer.requires_grad_(True)
+
+    def objective(
+        self, model: DenseModel, current: Prediction, past: Sequence[Prediction], batch: Batch
+    ) -> dict[str, Tensor]:
+        valid = batch.valid_at(current.logits.shape[2:])
+        return dict(loss_entropy=masked_mean(entropy(current.logits), valid))

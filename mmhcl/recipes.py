@@ -1,0 +1,34 @@
+"""What each name of ``--method`` stands for. Plain data, so that ``--help`` can list them.
+
+A recipe has a ``method``, its ``custom_hooks``, an ``optimizer`` and ``iters``, the length of a
+run on a small folder. A config file with the same keys is a recipe too.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+ADABN = dict(type='AdaBNHook')
+SNAPSHOT = dict(type='SnapshotHook', interval=50)
+
+
+def _recipe(method: dict, hooks: list[dict], lr: float | None, iters: int = 150) -> dict[str, Any]:
+    optimizer = dict(type='AdamW', lr=lr, weight_decay=0.01)
+    return dict(method=method, custom_hooks=hooks, optimizer=optimizer, iters=iters)
+
+
+RECIPES: dict[str, dict[str, Any]] = {
+    'hcl': _recipe(dict(type='HCL'), [ADABN, SNAPSHOT], lr=3e-5),
+    'hcid': _recipe(dict(type='HCID'), [ADABN, SNAPSHOT], lr=3e-5),
+    'hccd': _recipe(dict(type='HCCD'), [ADABN, SNAPSHOT], lr=3e-5),
+    'source': _recipe(dict(type='Method'), [], lr=0.0, iters=0),
+    'adabn': _recipe(dict(type='Method'), [ADABN], lr=0.0, iters=0),
+    'tent': _recipe(dict(type='Tent'), [], lr=1e-4),
+    'self-training': _recipe(dict(type='SelfTraining'), [ADABN], lr=3e-6),
+    'mean-teacher': _recipe(
+        dict(type='MeanTeacher', augment=dict(type='PhotometricView')),
+        [ADABN, dict(type='HistoryEMAHook')],
+        lr=3e-5,
+    ),
+    'shot': _recipe(dict(type='SHOT'), [ADABN], lr=3e-6),
+}

@@ -1,0 +1,120 @@
+"""The model that the Runner trains."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from mmengine.model import BaseModel
+from mmseg.registry import MODELS
+from torch import Tensor
+
+from mmhcl.errors import InputError
+from mmhcl.history import HistoricalModel
+from mmhcl.io.checkpoint import file_sha256, load_strictly
+from mmhcl.norms import use_batch_statistics
+from mmhcl.registry import METHODS
+from mmhcl.views import Window
+
+from .dense import DenseModel
+from .segmentors import build_segmentor, check_adaptable
+
+PREFIX = 'dense.segmentor.'
+
+
+@MODELS.register_module()
+class AdaptiveSegmentor(BaseModel):
+    """A stock segmentor that trains without labels. Its ``state_dict`` is the stock one.
+
+    Args:
+        segmentor: The stock model's config.
+        source_checkpoint: The trained weights to start from, loaded strictly.
+        method: Config of the method that turns predictions into losses.
+        view: Settings of the :class:`RandomCropView` that cuts the batches. The crop defaults
+            to the size of the segmentor's data preprocessor.
+        data_preprocessor: For a segmentor with none. The Runner passes the config's top-level one.
+    """
+
+    def __init__(
+        self,
+        segmentor: dict,
+        source_checkpoint: str,
+        method: dict,
+        view: dict | None = None,
+        data_preprocessor: dict | None = None,
+    ) -> None:
+        super().__init__()
+        if segmentor.get('data_preprocessor') is None and data_preprocessor is not None:
+            segmentor = {**segmentor, 'data_preprocessor': data_preprocessor}
+        stock = build_segmentor(segmentor)
+        check_adaptable(stock)
+        self.dense = DenseModel(stock)
+        self.method = METHODS.build(method)
+        self.source_checkpoint = source_checkpoint
+        self.source_sha256 = ''
+        self.source_meta: dict = {}
+        self.class_info: dict = {}  # classes and palette
+        self.history: dict[str, HistoricalModel] = {}  # filled by hooks
+
+        view = dict(view or {})
+        view.setdefault('crop_size', getattr(stock.data_preprocessor, 'size', None))
+        if view['crop_size'] is None:
+            raise InputError('The model names no crop. Set model.view.crop_size=(height, width).')
+        self.view = MODELS.build(view, default_args=dict(type='RandomCropView'))
+
+        if stock.with_auxiliary_head:
+            stock.auxiliary_head.requires_grad_(False)
+        self.method.freeze(self.dense)
+
+    def init_weights(self) -> None:
+        """Load the source. Nothing is initialised at random or downloaded."""
+        self.source_meta = load_strictly(self.dense.segmentor, self.source_checkpoint)
+        self.source_sha256 = file_sha256(self.source_checkpoint)
+
+    def train(self, mode: bool = True) -> AdaptiveSegmentor:
+        """Turn on only what the method asks for.
+
+        The segmentor otherwise stays in evaluation mode, where every family computes what it
+        will compute once deployed and writes no buffer.
+        """
+        self.training = mode
+        self.method.train(mode)
+        self.dense.eval()
+        use_batch_statistics(self.dense, mode and self.method.batch_statistics)
+        for layer in self.dense.modules():
+            if 'Drop' in type(layer).__name__:
+                layer.train(mode and self.method.dropout)
+        return self
+
+    def forward(
+        self, inputs: Any, data_samples: list | None = None, mode: str = 'tensor', **batch: Any
+    ) -> Any:
+        if mode == 'loss':
+            return self.loss(inputs, **batch)
+        return self.dense.segmentor(inputs, data_samples, mode)
+
+    def loss(
+        self,
+        inputs: Sequence[Tensor],
+        valid: Sequence[Tensor],
+        index: Sequence[int],
+        seeds: Sequence[Sequence[int]],
+    ) -> dict[str, Tensor]:
+        """The method's losses on one random crop of each window."""
+        windows = [Window(*fields) for fields in zip(inputs, valid, index, strict=True)]
+        return self.method(self.dense, self.history, self.view(windows, seeds))
+
+    def val_step(self, data: Any) -> list:
+        return self.dense.segmentor.val_step(data)
+
+    def test_step(self, data: Any) -> list:
+        return self.dense.segmentor.test_step(data)
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        return self.dense.segmentor.state_dict(*args, **kwargs)
+
+    def _load_from_state_dict(self, state_dict: dict, prefix: str, *args: Any) -> None:
+        # mmengine's loader calls this and bypasses load_state_dict.
+        for key in [key for key in state_dict if key.startswith(prefix)]:
+            state_dict[prefix + PREFIX + key[len(prefix) :]] = state_dict.pop(key)
+        super()._load_from_state_dict(state_dict, prefix, *args)

@@ -1,0 +1,96 @@
+"""A stock segmentor, as the methods see it: raw images in, dense predictions out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from mmseg.structures import SegDataSample
+from torch import Tensor, nn
+
+from mmhcl.errors import InputError
+from mmhcl.losses.utils import class_logits
+from mmhcl.norms import evaluating
+from mmhcl.prediction import Prediction
+
+from .adapters import dense_forward, final_head
+
+
+class DenseModel(nn.Module):
+    """Wraps a segmentor and its data preprocessor. It has no weights of its own."""
+
+    def __init__(self, segmentor: Any) -> None:
+        super().__init__()
+        self.segmentor = segmentor
+        head = final_head(segmentor)
+        self.align_corners: bool = head.align_corners
+        # A one-channel head's class 1 wins where its logit passes this.
+        self.margin = 0.0
+        if head.out_channels == 1:
+            threshold = min(max(head.threshold, 1e-6), 1 - 1e-6)
+            self.margin = math.log(threshold / (1 - threshold))
+        self.memory_format = torch.contiguous_format
+        self.input_multiple: int | None = 1
+        self.crop_size: tuple[int, ...] = ()
+
+    def forward(self, images: Tensor) -> Prediction:
+        """Predict on (N, C, H, W) images as the user's loader gives them."""
+        samples = [SegDataSample() for _ in images]
+        data = self.segmentor.data_preprocessor(dict(inputs=list(images), data_samples=samples))
+        inputs = data['inputs'][..., : images.shape[2], : images.shape[3]]
+        inputs = inputs.contiguous(memory_format=self.memory_format)
+        logits, features = dense_forward(self.segmentor, inputs)
+        return Prediction(class_logits(logits), features)
+
+    def decide(self, logits: Tensor) -> Tensor:
+        """The classes that the stock model picks from logits along axis 1."""
+        if logits.shape[1] == 2:
+            return (logits[:, 1] - logits[:, 0] > self.margin).long()
+        return logits.max(1).indices
+
+    def resize(self, maps: Tensor, size: Sequence[int]) -> Tensor:
+        """Resize (N, C, h, w) maps as the stock model resizes its logits."""
+        if tuple(maps.shape[2:]) == tuple(size):
+            return maps
+        return F.interpolate(maps, tuple(size), mode='bilinear', align_corners=self.align_corners)
+
+    @property
+    def classifier(self) -> nn.Module:
+        """The last linear layer, or the whole head where it has none."""
+        head = final_head(self.segmentor)
+        return getattr(head, 'conv_seg', None) or head
+
+    @torch.no_grad()
+    def probe(self, crop: Tensor) -> None:
+        """Find out, on one (1, C, H, W) crop, which layouts and sizes the model takes."""
+        self.crop_size = tuple(crop.shape[2:])
+        # Channels-last convolutions are faster, but some heads call view() on their outputs.
+        self.memory_format = torch.channels_last
+        if self._failure(crop.expand(2, -1, -1, -1)):
+            self.memory_format = torch.contiguous_format
+            if error := self._failure(crop):
+                raise InputError(
+                    f'The model does not run on a {crop.shape[1]}-band crop of {self.crop_size}: '
+                    f"{error}\nCheck the config's loader, or set model.view.crop_size."
+                ) from error
+
+        self.input_multiple = None  # only windows of the crop's size are known to work
+        if (self.segmentor.test_cfg or {}).get('mode') != 'slide':
+            for multiple in (4, 8, 16, 32, 64):
+                size = [math.ceil(side / 64) * 64 + multiple for side in self.crop_size]
+                if not self._failure(F.interpolate(crop, size)):
+                    self.input_multiple = multiple
+                    break
+
+    def _failure(self, images: Tensor) -> Exception | None:
+        try:
+            with evaluating(self):
+                self(images)
+        except (InputError, torch.cuda.OutOfMemoryError):
+            raise
+        except (RuntimeError, AssertionError, ValueError) as error:
+            return error
+        return None

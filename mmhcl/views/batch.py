@@ -1,0 +1,62 @@
+"""Windows of target images, and batches of crops cut from them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+@dataclass
+class Window:
+    """A target image, or one part of a large one."""
+
+    image: Tensor  # (C, H, W), as the user's loader gave it
+    valid: Tensor  # (H, W), false where pixels are masked out
+    index: int  # in the dataset
+
+
+@dataclass
+class Batch:
+    """Crops of equal size, one from each window."""
+
+    images: Tensor  # (N, C, H, W) floats, not normalised
+    valid: Tensor  # (N, H, W), false on padding and masked pixels
+    windows: Sequence[Window]
+    placement: Tensor  # (N, 2, 3) affine maps from each crop into its window
+    rngs: Sequence[np.random.Generator]  # each crop's own source of random draws
+
+    def valid_at(self, size: Sequence[int]) -> Tensor:
+        """(N, h, w) places of a coarser map that cover valid pixels only."""
+        return F.adaptive_max_pool2d((~self.valid)[:, None].float(), tuple(size))[:, 0] == 0
+
+    def cut(self, maps: Sequence[Tensor], size: Sequence[int]) -> Tensor:
+        """Cut each crop's area, at ``size``, from a (C, h, w) map of its whole window."""
+        return resample(maps, self.placement, size)
+
+    def uniform(self, *shape: int) -> Tensor:
+        """(N, *shape) draws from [0, 1), on the images' device."""
+        draws = np.stack([rng.random(shape, dtype=np.float32) for rng in self.rngs])
+        return torch.from_numpy(draws).to(self.images.device, non_blocking=True)
+
+
+def resample(
+    maps: Sequence[Tensor],
+    placement: Tensor,
+    size: Sequence[int],
+    mode: str = 'bilinear',
+    padding: str = 'reflection',
+) -> Tensor:
+    """Sample (C, h, w) maps of any sizes into one (N, C, *size) tensor."""
+    # Half precision can't address the pixels of a large image.
+    with torch.autocast(placement.device.type, enabled=False):
+        grids = F.affine_grid(placement, [len(maps), 1, *size], align_corners=False)
+        crops = [
+            F.grid_sample(source[None].float(), grid[None], mode, padding, align_corners=False)
+            for source, grid in zip(maps, grids, strict=True)
+        ]
+    return torch.cat(crops)

@@ -1,0 +1,60 @@
+"""Random scaling, cropping and flipping."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from mmengine.registry import MODELS
+
+from .batch import Batch, Window, resample
+
+
+@MODELS.register_module()
+class RandomCropView:
+    """Cut one crop from each window.
+
+    Where a window is smaller than the crop, its mirror image fills the rest, so that the model
+    sees no artificial border. That padding is marked invalid.
+
+    Args:
+        crop_size: Height and width of the crops.
+        scale_range: Bounds of the factor by which a window is enlarged first.
+        flip: Whether half of the crops are mirrored left to right.
+    """
+
+    def __init__(
+        self,
+        crop_size: Sequence[int],
+        scale_range: Sequence[float] = (1.0, 1.0),
+        flip: bool = True,
+    ) -> None:
+        if len(crop_size) != 2 or min(crop_size) < 1:
+            raise ValueError(f'crop_size must be a height and a width, not {crop_size}')
+        if not 0 < scale_range[0] <= scale_range[1]:
+            raise ValueError(f'scale_range must be positive and rising, not {scale_range}')
+        self.crop_size = tuple(crop_size)
+        self.scale_range = tuple(scale_range)
+        self.flip = flip
+
+    def __call__(self, windows: Sequence[Window], seeds: Sequence[Sequence[int]]) -> Batch:
+        """Each crop depends on its window and its seed alone."""
+        rngs = [np.random.default_rng(seed) for seed in seeds]
+        affines = [self._place(window, rng) for window, rng in zip(windows, rngs, strict=True)]
+        placement = torch.from_numpy(np.stack(affines))
+        placement = placement.to(windows[0].image.device, non_blocking=True)
+        images = resample([window.image for window in windows], placement, self.crop_size)
+        masks = [window.valid[None] for window in windows]
+        valid = resample(masks, placement, self.crop_size, 'nearest', 'zeros')[:, 0] > 0
+        return Batch(images, valid, windows, placement, rngs)
+
+    def _place(self, window: Window, rng: np.random.Generator) -> np.ndarray:
+        scale = np.exp(rng.uniform(*np.log(self.scale_range)))
+        size = np.maximum(np.round(np.array(window.valid.shape) * scale), 1)
+        crop = np.array(self.crop_size)
+        corner = rng.integers(0, np.maximum(size - crop, 0).astype(int) + 1)
+        (zoom_y, zoom_x), (shift_y, shift_x) = crop / size, (2 * corner + crop) / size - 1
+        if self.flip and rng.random() < 0.5:
+            zoom_x = -zoom_x
+        return np.array([[zoom_x, 0, shift_x], [0, zoom_y, shift_y]], dtype=np.float32)

@@ -1,0 +1,18 @@
+import pytest
+import torch
+
+from tests.helpers import write_scenes, write_source
+
+torch.set_num_threads(1)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if 'gpu' in item.keywords and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason='needs a CUDA device'))
+
+
+@pytest.fixture
+def task(tmp_path):
+    """The config, checkpoint and image folder of a tiny adaptation."""
+    return *write_source(tmp_path / 'model'), write_scenes(tmp_path / 'target')[0]
