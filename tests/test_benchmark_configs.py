@@ -11,9 +11,10 @@ from mmengine import Config
 from mmengine.runner import Runner
 from PIL import Image
 
+from mmhcl.engine.launch import running
 from mmhcl.errors import InputError
 from mmhcl.io.images import find_images
-from mmhcl.seg.benchmarks import ACDCDataset, GTA5Dataset, SynthiaIoUMetric
+from mmhcl.seg.benchmarks import ACDCBenchmark, GTA5Benchmark, SynthiaIoUMetric
 from mmhcl.seg.benchmarks.labels import CLASSES, read_cityscapes_ids, read_synthia_ids
 from mmhcl.seg.configs import load_config
 from mmhcl.seg.segmentors import build_segmentor
@@ -91,9 +92,9 @@ def data(tmp_path_factory):
 def shrink_model(model):
     model.backbone.init_cfg = None
     model.data_preprocessor.size = (32, 64)
-    if model.backbone.type == 'DeepLabV2ResNet':
-        model.backbone.update(depth=50, stem_channels=2, base_channels=2)
-        model.auxiliary_head.in_channels, model.decode_head.in_channels = 32, 64
+    if model.backbone.type == 'CeilModeResNet':
+        model.backbone.update(depth=18, stem_channels=2, base_channels=2)
+        model.auxiliary_head.in_channels, model.decode_head.in_channels = 8, 16
     else:
         model.backbone.update(embed_dims=2, num_layers=[1, 1, 1, 1])
         model.decode_head.update(in_channels=[2, 4, 10, 16], channels=4)
@@ -143,6 +144,38 @@ def test_source_config_trains_and_scores(name, data, tmp_path):
     check_scores(name, runner.test())
 
 
+@pytest.mark.parametrize('name', config_names('*/hcl_*.py'))
+def test_adaptation_config_trains_and_scores(name, data, tmp_path):
+    cfg = load(name, tmp_path)
+    source = load(name.replace('hcl_', 'source_'), tmp_path)
+    assert cfg.test_dataloader == source.test_dataloader
+    assert cfg.model.segmentor.test_cfg == source.model.test_cfg
+    if 'train_cfg' in source:
+        written = load_config(source.filename).work_dir + f'/iter_{source.train_cfg.max_iters}.pth'
+        assert cfg.model.source_checkpoint == written
+
+    for model in (source.model, cfg.model.segmentor):
+        shrink_model(model)
+    before = build_segmentor(source.model).state_dict()
+    torch.save(before, tmp_path / 'source.pth')
+    cfg.model.source_checkpoint = str(tmp_path / 'source.pth')
+    cfg.model.view.crop_size = (32, 64)
+    cfg.train_cfg.max_iters = 2
+    for hook in cfg.custom_hooks:
+        if hook['type'] == 'AdaBNHook':
+            hook['num_batches'] = 1
+    with running(cfg, torch.device('cpu')) as runner:
+        runner.train()
+        assert runner.train_loop.steps == 2
+        check_scores(name, runner.test())
+    used = [file.path.as_posix() for file in runner.train_dataloader.dataset.files]
+    assert all('/train/' in path and '/day/' not in path for path in used)
+    after = torch.load(tmp_path / 'adapted.pth', weights_only=True)['state_dict']
+    assert after.keys() == before.keys()
+    first = next(iter(before))
+    assert not torch.equal(after[first], before[first])
+
+
 @pytest.mark.parametrize(
     'base, loader, count, names',
     [
@@ -173,18 +206,18 @@ def test_lists_hold_only_the_training_images(data):
 
 
 def test_acdc_scores_one_condition(data):
-    (sample,) = ACDCDataset(data_root=str(data / 'acdc'), conditions='rain').load_data_list()
+    (sample,) = ACDCBenchmark(data_root=str(data / 'acdc'), conditions='rain').load_data_list()
     assert Path(sample['seg_map_path']).parts[-5:-2] == ('gt', 'rain', 'val')
 
 
 def test_missing_files_are_named(data, tmp_path):
     with pytest.raises(InputError, match='images has no images'):
-        GTA5Dataset(data_root=str(tmp_path))
+        GTA5Benchmark(data_root=str(tmp_path))
     with pytest.raises(SystemExit, match='has no labels/'):
         prepare_benchmark.main(['gta5', str(tmp_path)])
     shutil.copytree(data / 'gta5/images', tmp_path / 'images')
     with pytest.raises(InputError, match='00001_labelTrainIds.png is missing'):
-        GTA5Dataset(data_root=str(tmp_path))
+        GTA5Benchmark(data_root=str(tmp_path))
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ val_dataloader = dict(
     num_workers=4,
     sampler=dict(type='DefaultSampler', shuffle=False),
     dataset=dict(
-        type='ACDCDataset',
+        type='ACDCBenchmark',
         data_root='{{$MMHCL_DATA:data}}/acdc',
         split='val',
         pipeline=[

@@ -4,7 +4,7 @@ val_dataloader = dict(
     num_workers=4,
     sampler=dict(type='DefaultSampler', shuffle=False),
     dataset=dict(
-        type='FoggyCityscapesDataset',
+        type='FoggyCityscapesBenchmark',
         data_root='{{$MMHCL_DATA:data}}/cityscapes',
         split='val',
         beta=0.02,

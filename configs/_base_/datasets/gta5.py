@@ -4,7 +4,7 @@ train_dataloader = dict(
     num_workers=4,
     sampler=dict(type='InfiniteSampler', shuffle=True),
     dataset=dict(
-        type='GTA5Dataset',
+        type='GTA5Benchmark',
         data_root='{{$MMHCL_DATA:data}}/gta5',
         pipeline=[
             dict(type='LoadImageFromFile'),

@@ -4,7 +4,7 @@ train_dataloader = dict(
     num_workers=4,
     sampler=dict(type='InfiniteSampler', shuffle=True),
     dataset=dict(
-        type='SynthiaDataset',
+        type='SynthiaBenchmark',
         data_root='{{$MMHCL_DATA:data}}/synthia',
         pipeline=[
             dict(type='LoadImageFromFile'),

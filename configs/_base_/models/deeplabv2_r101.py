@@ -1,6 +1,5 @@
 # DeepLabv2 on ResNet-101, as in AdaptSegNet, AdvEnt and HCL.
 default_scope = 'mmseg'
-custom_imports = dict(imports=['mmhcl.seg.benchmarks'])
 model = dict(
     type='EncoderDecoder',
     data_preprocessor=dict(
@@ -11,7 +10,7 @@ model = dict(
         size=(512, 1024),
     ),
     backbone=dict(
-        type='DeepLabV2ResNet',
+        type='CeilModeResNet',
         depth=101,
         style='caffe',
         strides=(1, 2, 1, 1),
@@ -25,10 +24,10 @@ model = dict(
         ),
     ),
     decode_head=dict(
-        type='DeepLabV2Head', in_channels=2048, in_index=3, num_classes=19, align_corners=True
+        type='SummedASPPHead', in_channels=2048, in_index=3, num_classes=19, align_corners=True
     ),
     auxiliary_head=dict(
-        type='DeepLabV2Head',
+        type='SummedASPPHead',
         in_channels=1024,
         in_index=2,
         num_classes=19,

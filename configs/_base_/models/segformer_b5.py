@@ -1,6 +1,5 @@
 # SegFormer MiT-B5, with the keys of mmseg's Cityscapes checkpoint.
 default_scope = 'mmseg'
-custom_imports = dict(imports=['mmhcl.seg.benchmarks'])
 model = dict(
     type='EncoderDecoder',
     data_preprocessor=dict(

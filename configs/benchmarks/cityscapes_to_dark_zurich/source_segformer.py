@@ -3,7 +3,9 @@ _base_ = [
     '../../_base_/models/segformer_b5.py',
     '../../_base_/datasets/dark_zurich_val.py',
 ]
+custom_imports = dict(imports=['mmhcl'])
 model = dict(
     data_preprocessor=dict(size=(1024, 1024)),
     test_cfg=dict(mode='slide', crop_size=(1024, 1024), stride=(768, 768)),
 )
+work_dir = 'work_dirs/dark_zurich_source_segformer'

@@ -5,3 +5,5 @@ _base_ = [
     '../../_base_/datasets/cityscapes_val.py',
     '../../_base_/schedules/source_sgd_60k.py',
 ]
+custom_imports = dict(imports=['mmhcl'])
+work_dir = 'work_dirs/gta5_source_deeplabv2'

@@ -5,4 +5,6 @@ _base_ = [
     '../../_base_/datasets/cityscapes_val.py',
     '../../_base_/schedules/source_adamw_40k.py',
 ]
+custom_imports = dict(imports=['mmhcl'])
 val_evaluator = test_evaluator = dict(type='SynthiaIoUMetric')
+work_dir = 'work_dirs/synthia_source_segformer'

@@ -1,20 +1,23 @@
-"""The standard benchmarks' datasets, model and metric, which their configs import."""
+"""The standard benchmarks' datasets, model and metric.
+
+Their names avoid those that users give their own classes in the same registries.
+"""
 
 from mmhcl.seg.benchmarks.datasets import (
-    ACDCDataset,
-    FoggyCityscapesDataset,
-    GTA5Dataset,
-    SynthiaDataset,
+    ACDCBenchmark,
+    FoggyCityscapesBenchmark,
+    GTA5Benchmark,
+    SynthiaBenchmark,
 )
-from mmhcl.seg.benchmarks.deeplabv2 import DeepLabV2Head, DeepLabV2ResNet
+from mmhcl.seg.benchmarks.deeplabv2 import CeilModeResNet, SummedASPPHead
 from mmhcl.seg.benchmarks.metric import SynthiaIoUMetric
 
 __all__ = [
-    'ACDCDataset',
-    'DeepLabV2Head',
-    'DeepLabV2ResNet',
-    'FoggyCityscapesDataset',
-    'GTA5Dataset',
-    'SynthiaDataset',
+    'ACDCBenchmark',
+    'CeilModeResNet',
+    'FoggyCityscapesBenchmark',
+    'GTA5Benchmark',
+    'SummedASPPHead',
+    'SynthiaBenchmark',
     'SynthiaIoUMetric',
 ]

@@ -35,7 +35,7 @@ class _CheckedDataset(CityscapesDataset):
 
 
 @DATASETS.register_module()
-class GTA5Dataset(_CheckedDataset):
+class GTA5Benchmark(_CheckedDataset):
     """``images/00001.png``, with labels from ``tools/prepare_benchmark.py gta5``."""
 
     def __init__(self, **kwargs: Any) -> None:
@@ -44,7 +44,7 @@ class GTA5Dataset(_CheckedDataset):
 
 
 @DATASETS.register_module()
-class SynthiaDataset(_CheckedDataset):
+class SynthiaBenchmark(_CheckedDataset):
     """``RGB/0000000.png``, with labels from ``tools/prepare_benchmark.py synthia``."""
 
     def __init__(self, **kwargs: Any) -> None:
@@ -53,7 +53,7 @@ class SynthiaDataset(_CheckedDataset):
 
 
 @DATASETS.register_module()
-class FoggyCityscapesDataset(_CheckedDataset):
+class FoggyCityscapesBenchmark(_CheckedDataset):
     """One of the three densities of fog (0.005, 0.01, 0.02), with Cityscapes' own labels."""
 
     def __init__(self, split: str = 'val', beta: float = 0.02, **kwargs: Any) -> None:
@@ -64,7 +64,7 @@ class FoggyCityscapesDataset(_CheckedDataset):
 
 
 @DATASETS.register_module()
-class ACDCDataset(_CheckedDataset):
+class ACDCBenchmark(_CheckedDataset):
     """``rgb_anon/CONDITION/SPLIT/SEQUENCE``, without the clear-weather reference images."""
 
     def __init__(

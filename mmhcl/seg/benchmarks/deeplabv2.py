@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 
 @MODELS.register_module()
-class DeepLabV2ResNet(ResNet):
+class CeilModeResNet(ResNet):
     """A ResNet whose pooling rounds up, as Caffe's does and mmseg's can't be told to."""
 
     def __init__(self, **kwargs: Any) -> None:
@@ -21,7 +21,7 @@ class DeepLabV2ResNet(ResNet):
 
 
 @MODELS.register_module()
-class DeepLabV2Head(BaseDecodeHead):
+class SummedASPPHead(BaseDecodeHead):
     """The sum of 3x3 classifiers, one for each of ``dilations``."""
 
     def __init__(
