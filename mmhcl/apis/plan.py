@@ -102,7 +102,8 @@ def plan_run(
             export=dict(type='ExportHook'),
         ),
         log_processor=dict(by_epoch=False),
-        visualizer=dict(type='Visualizer', name='visualizer', vis_backends=_backends(source)),
+        # With a name, it would be shared with an earlier run, and write to that one's folder.
+        visualizer=dict(type='Visualizer', vis_backends=_backends(source)),
         randomness=dict(seed=seed),
     )
     return Config(copy.deepcopy(settings))
