@@ -16,3 +16,11 @@ def pytest_collection_modifyitems(items):
 def task(tmp_path):
     """The config, checkpoint and image folder of a tiny adaptation."""
     return *write_source(tmp_path / 'model'), write_scenes(tmp_path / 'target')[0]
+
+
+@pytest.fixture(autouse=True)
+def unformatted_configs(monkeypatch):
+    """mmengine's yapf passes over each config would take most of a tiny run's time."""
+    monkeypatch.setattr(
+        'mmengine.config.config.FormatCode', lambda text, **_: (text, False), raising=False
+    )

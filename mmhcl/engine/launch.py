@@ -19,7 +19,7 @@ from mmengine.runner import Runner
 from torch.utils.data import Dataset
 
 from mmhcl import compat
-from mmhcl.errors import InputError
+from mmhcl.errors import InputError, building
 from mmhcl.hooks.checkpoint import last_saved_run
 from mmhcl.io.wording import cause
 
@@ -96,7 +96,12 @@ def running(
 
 
 def _build(cfg: Config) -> Runner:
-    return RUNNERS.build(cfg) if 'runner_type' in cfg else Runner.from_cfg(cfg)
+    with building('the run'):
+        runner = RUNNERS.build(cfg) if 'runner_type' in cfg else Runner.from_cfg(cfg)
+    if cfg.get('optim_wrapper'):
+        with building(f'optim_wrapper={cfg.optim_wrapper}'):
+            runner.optim_wrapper = runner.build_optim_wrapper(runner.optim_wrapper)
+    return runner
 
 
 def _build_quietly(cfg: Config) -> Runner:

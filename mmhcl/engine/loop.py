@@ -19,7 +19,7 @@ from mmengine.runner import BaseLoop, Runner
 from torch import Tensor
 
 from mmhcl import compat
-from mmhcl.errors import InputError
+from mmhcl.errors import InputError, building
 from mmhcl.hooks.checkpoint import RunStateHook, save_run
 from mmhcl.seg.adaptive import AdaptiveSegmentor
 from mmhcl.seg.configs import image_pipeline
@@ -168,7 +168,8 @@ def build_dataset(cfg: Config, crop_size: Sequence[int]) -> TargetImages:
         settings['pipeline'] = image_pipeline(cfg)
     # An even split of a larger image must still leave room for a crop.
     settings.setdefault('window_size', [max(2 * side, 640) for side in crop_size])
-    return TargetImages(**settings)
+    with building('train_dataloader.dataset'):
+        return TargetImages(**settings)
 
 
 def _check_setup(runner: Runner, model: Any, max_iters: int) -> None:
