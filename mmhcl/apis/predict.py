@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -12,7 +11,6 @@ from typing import Any
 import cv2
 import numpy as np
 from mmengine import Config
-from mmengine.logging import print_log
 
 from mmhcl.errors import InputError
 from mmhcl.evaluation import cityscapes
@@ -20,6 +18,7 @@ from mmhcl.evaluation.drawing import overlay
 from mmhcl.evaluation.progress import logged
 from mmhcl.io.atomic import atomic_path
 from mmhcl.io.images import ImageFile, UnreadableImage, find_images
+from mmhcl.io.wording import warn
 from mmhcl.seg.configs import load_config
 from mmhcl.seg.inference import Predictor
 from mmhcl.seg.label_conventions import dataset_label_space
@@ -73,7 +72,7 @@ def predict(
         try:
             image = predictor.reader.read(file)
         except UnreadableImage as error:
-            print_log(f'{error} It is skipped.', 'current', logging.WARNING)
+            warn(f'{error} It is skipped.')
             skipped.append(dict(name=file.name, reason=error.reason))
             continue
         mask = predictor.segment(image)
@@ -87,7 +86,7 @@ def predict(
 
     print(f'Wrote {len(written)} mask(s) to {masks} and their overlays to {overlays}.')
     if skipped:
-        print(f'Skipped as unreadable: {", ".join(entry["name"] for entry in skipped)}')
+        warn(f'Skipped as unreadable: {", ".join(entry["name"] for entry in skipped)}.')
     classes = [dict(id=id_, name=name) for id_, name in zip(ids, predictor.classes, strict=True)]
     return dict(format_version=FORMAT_VERSION, classes=classes, images=written, skipped=skipped)
 

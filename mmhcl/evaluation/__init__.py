@@ -1,1 +1,1 @@
-"""Labels, scores and pictures of predictions. Nothing here imports torch or mmseg."""
+"""Labels, scores and pictures of predictions. Nothing here imports mmseg."""

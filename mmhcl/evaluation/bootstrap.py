@@ -41,17 +41,23 @@ def paired_difference(
     resampled = score(np.tensordot(draws, areas, 1)) - score(np.tensordot(draws, other_areas, 1))
 
     # A class's score rests on the images that hold it, however many others there are.
-    support = (areas[:, 1] > 0).sum(0) if np.ndim(value) else np.array(count)
-    spread = np.ma.masked_invalid(resampled).std(0)
-    margin = _student_factor(support) * np.ma.filled(spread, np.nan)
+    holders, worth = (areas[:, 1] > 0).sum(0), _effective_count(areas[:, 1])
+    if np.ndim(value) == 0:
+        holders, worth = count, worth[holders > 0].mean()
+    spread = np.ma.filled(np.ma.masked_invalid(resampled).std(0), np.nan)
+    spread = spread * np.sqrt(count / max(count - 1, 1))  # resamples vary less than new samples
+    margin = np.where(holders >= MIN_IMAGES, _student_factor(worth) * spread, np.nan)
     return Difference(value, np.maximum(value - margin, -100), np.minimum(value + margin, 100))
+
+
+def _effective_count(pixels: np.ndarray) -> np.ndarray:
+    """How many equal images each class's N pixel counts are worth (Kish's effective size)."""
+    return pixels.sum(0) ** 2 / np.maximum((pixels**2).sum(0), 1)
 
 
 def _student_factor(count: np.ndarray) -> np.ndarray:
     """How many bootstrap deviations the interval spans on each side.
 
-    Plain percentiles are too narrow on few images: the bootstrap's variance is short by
-    (n - 1) / n, and is itself uncertain, which Student's t allows for.
+    Plain percentiles are too narrow on few images, whose spread is itself uncertain.
     """
-    count = np.where(count >= MIN_IMAGES, count, np.nan)
-    return stats.t.ppf((1 + CONFIDENCE) / 2, count - 1) * np.sqrt(count / (count - 1))
+    return stats.t.ppf((1 + CONFIDENCE) / 2, np.maximum(count - 1, 2))

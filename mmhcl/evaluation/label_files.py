@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from mmhcl.errors import InputError
 
@@ -69,7 +69,7 @@ def header_shape(path: Path) -> tuple[int, int] | None:
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[Image.Image]:
+def _open(path: Path) -> Iterator[ImageFile.ImageFile]:
     """Open a picture without Pillow's size limit, which aerial tiles exceed."""
     limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
     try:
@@ -79,11 +79,11 @@ def _open(path: Path) -> Iterator[Image.Image]:
         Image.MAX_IMAGE_PIXELS = limit
 
 
-def _refuse_lossy_forms(image: Image.Image, path: Path) -> None:
+def _refuse_lossy_forms(image: ImageFile.ImageFile, path: Path) -> None:
     if image.format in ('JPEG', 'MPO'):
         raise InputError(f'The label {path} is a JPEG, which blurs class ids. Export it as PNG.')
     # Pillow keeps only the high byte of these, which would turn every id into 0.
-    if len(image.getbands()) > 1 and any(';16' in str(tile[3]) for tile in getattr(image, 'tile')):  # noqa: B009
+    if len(image.getbands()) > 1 and any(';16' in str(tile[3]) for tile in image.tile):
         raise InputError(f'The label {path} has several 16-bit channels. Save it with one.')
 
 

@@ -24,7 +24,7 @@ _NO_CLASS_WORDS = ('null', '~', 'none', 'ignore')
 def read_label_map(path: str | os.PathLike, model_classes: Sequence[str]) -> LabelSpace:
     """Read a label map for a model with these classes. docs/evaluate.md lists the forms."""
     try:
-        return _label_space(_sections(_parse(Path(path))), model_classes)
+        return _label_space(_sections(_parse(Path(path).expanduser())), model_classes)
     except InputError as error:
         raise InputError(f'Label map {path}: {error}') from None
 
@@ -33,7 +33,7 @@ def _parse(path: Path) -> Any:
     """Lists, dicts and scalars. YAML's stay text, or `no` would be False and `010` be 8."""
     try:
         data = path.read_bytes()
-        text = data.decode(json.detect_encoding(data))
+        text = data.decode(json.detect_encoding(data)).replace('\N{NO-BREAK SPACE}', ' ')
         if not text.strip():
             raise InputError('the file is empty.')
         if path.suffix.lower() == '.json':
@@ -45,9 +45,19 @@ def _parse(path: Path) -> Any:
         line = data.count(b'\n', 0, error.start) + 1
         raise InputError(f'line {line} is not UTF-8. Save the file as UTF-8.') from None
     except json.JSONDecodeError as error:
-        raise InputError(f'it is not valid JSON. {error}.') from None
-    except yaml.YAMLError as error:
-        raise InputError(f'it is not valid YAML. {error}') from None
+        fault = f'{error.msg} in {_quote(text, error.lineno)}'
+        advice = 'JSON allows no comments, and no comma after the last entry'
+        raise InputError(f'it is not valid JSON: {fault}. {advice}.') from None
+    except yaml.MarkedYAMLError as error:
+        where = f' in {_quote(text, error.problem_mark.line + 1)}' if error.problem_mark else ''
+        raise InputError(f'it is not valid YAML: {error.problem}{where}.') from None
+    except yaml.YAMLError:
+        raise InputError('it is not a text file.') from None
+
+
+def _quote(text: str, line: int) -> str:
+    content = ''.join(text.split('\n')[line - 1 : line]).rstrip()
+    return f'line {line}, {content[:60]!r}'
 
 
 class _TextLoader(yaml.BaseLoader):

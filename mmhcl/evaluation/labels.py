@@ -7,18 +7,17 @@ that fit must agree, or the user is asked to choose.
 
 from __future__ import annotations
 
-import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
-from mmengine.logging import print_log
 
 from mmhcl.errors import InputError
 from mmhcl.evaluation.cityscapes import LABEL_IDS, LABEL_IDS_ENDING
 from mmhcl.evaluation.label_files import Colour, Value, read_label_file
 from mmhcl.evaluation.label_space import IGNORE_IDS, NO_CLASS, LabelSpace
+from mmhcl.io.wording import abridge, tell, warn
 
 LABEL_FORMATS = ('auto', 'ids', 'binary', 'colours', 'grey')
 _BLACK, _VOC_BORDER = (0, 0, 0), (224, 224, 192)
@@ -68,7 +67,7 @@ def _space_of(path: Path, space: LabelSpace) -> LabelSpace:
     if not _has_label_ids(path) or space.remapped:
         return space
     if list(space.ids) == list(range(len(LABEL_IDS))):
-        print_log(f"Converting Cityscapes' label ids to train ids, as in {path.name}.", 'current')
+        tell(f"Converting Cityscapes' label ids to train ids, as in {path.name}.")
         return space.with_cityscapes_label_ids()
     if max(space.ids) > len(LABEL_IDS):
         return space
@@ -102,7 +101,7 @@ def _choose_reading(survey: Survey, space: LabelSpace, label_format: str) -> Rea
     for value in values:
         if reading[value] != NO_CLASS and _number(value, name) in IGNORE_IDS:
             foreground = space.names[reading[value]]
-            print_log(f'Reading {_number(value, name)} in the labels as {foreground!r}.', 'current')
+            tell(f'Reading {_number(value, name)} in the labels as {foreground!r}.')
     return reading
 
 
@@ -155,7 +154,7 @@ def _classes_of_numbers(
     for path, held in numbers.items():
         if None in held:
             raise InputError(f'{path} holds colours, not ids. Try --label-format colours.')
-    if label_format == 'binary' or (label_format == 'auto' and _look_binary(numbers, space)):
+    if label_format == 'binary' or (label_format != 'ids' and _look_binary(numbers, space)):
         if len(space.ids) != 2:
             raise InputError(
                 f'{next(iter(numbers))} is taken for a 0/255 binary mask, but there are '
@@ -229,8 +228,7 @@ def _classes_of_colours(survey: Survey, space: LabelSpace) -> dict[Colour, int]:
         )
     for colour in colours & void:
         if not owners[colour] and any(v.number is None for v in next(iter(survey.values()))):
-            message = f'RGB {colour} is not in the palette; pixels of that colour are ignored.'
-            print_log(message, 'current', logging.WARNING)
+            warn(f'RGB {colour} is not in the palette; pixels of that colour are ignored.')
     return {colour: owners[colour][0] if owners[colour] else NO_CLASS for colour in colours}
 
 
@@ -239,4 +237,4 @@ def _ranges(numbers: set[int]) -> str:
     starts = sorted(number for number in numbers if number - 1 not in numbers)
     ends = sorted(number for number in numbers if number + 1 not in numbers)
     runs = [str(a) if a == b else f'{a} to {b}' for a, b in zip(starts, ends, strict=True)]
-    return ', '.join(runs[:8]) + ', ...' * (len(runs) > 8)
+    return abridge(runs, limit=8)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import re
 import unicodedata
@@ -10,11 +9,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
-from mmengine.logging import print_log
-
 from mmhcl.errors import InputError
 from mmhcl.evaluation.cityscapes import LABEL_IDS_ENDING
 from mmhcl.io.images import ImageFile
+from mmhcl.io.wording import abridge, warn
 
 _LOSSLESS = ('.png', '.tif', '.tiff', '.bmp', '.gif', '.pgm', '.ppm', '.webp')
 _LOSSY = ('.jpg', '.jpeg')
@@ -35,7 +33,7 @@ def pair_labels(
     ``suffixes`` holds the config's ``(img_suffix, seg_map_suffix)``. An image without a label
     is an error unless ``skip_unlabelled``, and so is any doubt about which label is meant.
     """
-    root = Path(labels)
+    root = Path(labels).expanduser()
     if root.is_file():
         if len(images) > 1:
             raise InputError(f'{root} is one file, but {len(images)} images need labels.')
@@ -51,13 +49,13 @@ def pair_labels(
     used = {label.resolve() for label in pairs.values()}
     missing = [i for i in images if i not in pairs and i.path.resolve() not in used]
     if missing:
-        names = ', '.join(image.name for image in missing[:5]) + ', ...' * (len(missing) > 5)
+        names = abridge(image.name for image in missing)
         fault = f'{len(missing)} of {len(missing) + len(pairs)} images have no label in {root}'
         if not (skip_unlabelled and pairs):
             expected = PurePosixPath(missing[0].name).with_suffix('.png')
             advice = ' To score only the others, pass --skip-unlabelled.' if pairs else ''
             raise InputError(f'{fault}: {names}. Expected a file such as {expected}.{advice}')
-        print_log(f'{fault}, and are not scored: {names}', 'current', logging.WARNING)
+        warn(f'{fault}, and are not scored: {names}.')
     return pairs
 
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from datetime import timedelta
 from typing import TypeVar
 
-from mmengine.logging import print_log
+from mmhcl.io.wording import tell
 
 T = TypeVar('T')
 
@@ -20,5 +20,5 @@ def logged(images: Collection[T], verb: str, every_seconds: float = 15) -> Itera
         now = time.monotonic()
         if now - last >= every_seconds and done < len(images):
             left = timedelta(seconds=round((now - start) / done * (len(images) - done)))
-            print_log(f'{verb} {done} of {len(images)} images, {left} left', 'current')
+            tell(f'{verb} {done} of {len(images)} images, {left} left')
             last = now

@@ -10,7 +10,6 @@ import cv2
 import numpy as np
 import torch
 from mmengine import Config, ConfigDict
-from mmengine.logging import print_log
 from mmseg.structures import SegDataSample
 from torch import Tensor
 from torch.nn import functional as F
@@ -18,6 +17,7 @@ from torch.nn import functional as F
 from mmhcl.errors import InputError
 from mmhcl.io.checkpoint import load_strictly
 from mmhcl.io.images import ImageFile
+from mmhcl.io.wording import cause, tell
 from mmhcl.seg.configs import class_info, image_pipeline, training_crop
 from mmhcl.seg.reader import ImageReader, LoadedImage
 from mmhcl.seg.segmentors import build_segmentor
@@ -40,7 +40,7 @@ class Predictor:
         self.meta = load_strictly(self.model, checkpoint)
         info = class_info(cfg, self.meta)
         self.model.to(device).eval()
-        self.model.test_cfg = ConfigDict({'mode': 'whole', **(self.model.test_cfg or {})})
+        self.model.test_cfg = ConfigDict({'mode': 'whole', **(cfg.model.get('test_cfg') or {})})
         self.classes: list[str] = info['classes']
         self.palette: list[list[int]] = info['palette']
         self.reader = ImageReader(image_pipeline(cfg))
@@ -52,9 +52,19 @@ class Predictor:
         """The HxW class indices of an image, at its original size."""
         return self.segment(self.reader.read(file))
 
-    @torch.no_grad()
     def segment(self, image: LoadedImage) -> np.ndarray:
         """:meth:`predict`, for an image that ``reader`` has already read."""
+        try:
+            return self._segment(image)
+        except (RuntimeError, AssertionError) as error:  # wrong bands or size, memory, an operator
+            height, width, bands = image.pixels.shape
+            raise InputError(
+                f"The config's model fails on an input of {width}x{height} with {bands} band(s): "
+                f'{cause(error)}'
+            ) from error
+
+    @torch.no_grad()
+    def _segment(self, image: LoadedImage) -> np.ndarray:
         pixels, (height, width) = image.pixels, image.original_shape
         channels = self.model.out_channels
         if image.is_tile or channels * pixels.shape[0] * pixels.shape[1] > MAX_WHOLE_LOGITS:
@@ -126,7 +136,7 @@ def _batch(pixels: np.ndarray, original_shape: tuple[int, int]) -> dict:
 
 @cache  # said once, not for each image
 def _announce_windows(crop: tuple[int, ...]) -> None:
-    print_log(f'Large images are predicted in {crop[1]}x{crop[0]} windows.', 'current')
+    tell(f'Large images are predicted in {crop[1]}x{crop[0]} windows.')
 
 
 def _usable_device(device: str | torch.device | None) -> torch.device:
@@ -135,5 +145,4 @@ def _usable_device(device: str | torch.device | None) -> torch.device:
     try:
         return torch.zeros(1, device=device).device
     except (RuntimeError, AssertionError, ImportError) as error:
-        reason = str(error).partition('\n')[0]
-        raise InputError(f"The device {device!r} can't be used: {reason}") from error
+        raise InputError(f"The device {device!r} can't be used: {cause(error)}") from error

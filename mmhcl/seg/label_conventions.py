@@ -52,7 +52,8 @@ def _ignore_index(cfg: Config) -> int | None:
 
 def _dataset(cfg: Config) -> Mapping:
     loaders = (cfg.get(f'{split}_dataloader') for split in ('test', 'val', 'train'))
-    dataset = next((loader['dataset'] for loader in loaders if 'dataset' in (loader or {})), {})
+    datasets = [loader['dataset'] for loader in loaders if 'dataset' in (loader or {})]
+    dataset = datasets[0] if datasets else {}
     while inner := dataset.get('dataset') or next(iter(dataset.get('datasets') or ()), None):
         dataset = inner
     return dataset
