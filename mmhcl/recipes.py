@@ -17,7 +17,33 @@ def _recipe(method: dict, hooks: list[dict], lr: float | None, iters: int = 150)
     return dict(method=method, custom_hooks=hooks, optimizer=optimizer, iters=iters)
 
 
+DEFAULT = dict(
+    _recipe(
+        dict(
+            type='TaughtHCL',
+            hisst={},
+            hisnce=dict(loss_weight=0.02),
+            mix=dict(type='ClassMixView'),
+            augment=dict(type='PhotometricView'),
+        ),
+        [
+            dict(type='TeacherHook'),
+            dict(type='AdaBNHook', amount=0.7, num_batches=6),
+            dict(type='HistoryEMAHook', decay=0.97),
+            dict(type='WeightAverageHook'),
+            dict(type='GuardHook'),
+        ],
+        lr=None,  # chosen from the size of the model's weights
+        iters=300,
+    ),
+    param_scheduler=[
+        dict(type='LinearLR', start_factor=0.1, by_epoch=False, end=10),
+        dict(type='PolyLR', by_epoch=False),
+    ],
+)
+
 RECIPES: dict[str, dict[str, Any]] = {
+    'default': DEFAULT,
     'hcl': _recipe(dict(type='HCL'), [ADABN, SNAPSHOT], lr=3e-5),
     'hcid': _recipe(dict(type='HCID'), [ADABN, SNAPSHOT], lr=3e-5),
     'hccd': _recipe(dict(type='HCCD'), [ADABN, SNAPSHOT], lr=3e-5),

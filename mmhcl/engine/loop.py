@@ -20,6 +20,7 @@ from torch import Tensor
 
 from mmhcl import compat
 from mmhcl.errors import InputError, building
+from mmhcl.hooks.adabn import FinalStatisticsHook
 from mmhcl.hooks.checkpoint import RunStateHook, save_run
 from mmhcl.seg.adaptive import AdaptiveSegmentor
 from mmhcl.seg.configs import image_pipeline
@@ -60,10 +61,14 @@ class AdaptLoop(BaseLoop):
         self.steps = 0  # optimiser steps taken
         self.stepped = False  # whether the last iteration ended with one
         self.stop_training = False
+        # What hooks found out, for the report. Curves are lists of [iteration, value].
+        self.findings: dict[str, Any] = dict(reasons=[], curves={}, teachers=[])
         self._non_finite = 0
         if val_interval is None:
             compat.drop_validation(runner)
         runner.register_hook(RunStateHook())
+        if self.model.method.batch_statistics:
+            runner.register_hook(FinalStatisticsHook())
 
     @property
     def iter(self) -> int:
@@ -72,6 +77,11 @@ class AdaptLoop(BaseLoop):
     @property
     def epoch(self) -> int:
         return self._epoch
+
+    def note(self, reason: str) -> None:
+        """Tell the user of a decision, in the log and in the report."""
+        self.findings['reasons'].append(reason)
+        self.runner.logger.info(reason)
 
     def run(self) -> Any:
         runner = self.runner

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator, Sequence, Sized
 
 import numpy as np
 from mmengine.dist import get_dist_info
@@ -15,11 +15,12 @@ from torch.utils.data import Sampler
 class ResumableSampler(Sampler):
     """Endless shuffled passes over a dataset, dealt out to the ranks in turn.
 
-    Set ``start`` to enter the stream at any position without replaying it.
+    Set ``start`` to enter the stream at any position without replaying it, and
+    ``indices`` to draw from part of the dataset only.
     """
 
     def __init__(self, dataset: Sized, seed: int = 0) -> None:
-        self.size = len(dataset)
+        self.indices: Sequence[int] = range(len(dataset))
         self.seed = seed
         self.start = 0
         self.rank, self.world_size = get_dist_info()
@@ -27,11 +28,11 @@ class ResumableSampler(Sampler):
     def __iter__(self) -> Iterator[int]:
         current_epoch, order = -1, np.empty(0)
         for position in itertools.count(self.start + self.rank, self.world_size):
-            epoch, offset = divmod(position, self.size)
+            epoch, offset = divmod(position, len(self))
             if epoch != current_epoch:
                 current_epoch = epoch
-                order = np.random.default_rng([self.seed, epoch]).permutation(self.size)
-            yield int(order[offset])
+                order = np.random.default_rng([self.seed, epoch]).permutation(len(self))
+            yield self.indices[order[offset]]
 
     def __len__(self) -> int:
-        return self.size
+        return len(self.indices)

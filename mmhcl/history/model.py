@@ -27,7 +27,7 @@ class HistoricalModel:
     def __init__(self, model: nn.Module, norm_stats: str = 'own') -> None:
         if norm_stats not in NORM_STATS:
             raise ValueError(f'norm_stats must be one of {NORM_STATS}, not {norm_stats!r}')
-        self.module = copy.deepcopy(model).requires_grad_(False)
+        self.module: Any = copy.deepcopy(model).requires_grad_(False)
         self.module.eval()
         self.module.zero_grad(set_to_none=True)
         use_batch_statistics(self.module, norm_stats == 'batch')

@@ -1,15 +1,21 @@
 """What happens before, between and after training steps."""
 
 from .adabn import AdaBNHook
+from .averaging import WeightAverageHook
 from .checkpoint import AtomicCheckpointHook
 from .export import ExportHook
+from .guard import GuardHook
 from .history import HistoryEMAHook, SnapshotHook, SourceModelHook
+from .teachers import TeacherHook
 
 __all__ = [
     'AdaBNHook',
     'AtomicCheckpointHook',
     'ExportHook',
+    'GuardHook',
     'HistoryEMAHook',
     'SnapshotHook',
     'SourceModelHook',
+    'TeacherHook',
+    'WeightAverageHook',
 ]

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from mmengine.dist import broadcast
+from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 from mmengine.runner import Runner
 from torch import nn
@@ -31,7 +34,16 @@ class AdaBNHook(StatefulHook):
         self.num_batches = num_batches
 
     def start(self, runner: Runner) -> None:
-        move_statistics(runner, self.amount, self.num_batches)
+        if not runner.train_loop.stop_training:
+            move_statistics(runner, self.amount, self.num_batches)
+
+
+class FinalStatisticsHook(Hook):
+    """Fits running statistics to weights trained under batch ones. ``AdaptLoop`` registers it."""
+
+    def after_train_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
+        if self.is_last_train_iter(runner):
+            move_statistics(runner, amount=1.0, num_batches=16)
 
 
 def move_statistics(runner: Runner, amount: float, num_batches: int) -> None:

@@ -16,7 +16,6 @@ from mmhcl.errors import InputError
 from mmhcl.io.atomic import atomic_path, write_text
 from mmhcl.seg.configs import class_info
 
-from .adabn import move_statistics
 from .base import StatefulHook
 
 
@@ -44,6 +43,7 @@ class RunStateHook(StatefulHook):
                 )
         loop = runner.train_loop
         loop.steps, loop.stop_training = state['steps'], state['stop_training']
+        loop.findings = state['findings']
         loop.model.method.load_state_dict(state['method'])
 
     def state(self, runner: Runner) -> dict:
@@ -52,6 +52,7 @@ class RunStateHook(StatefulHook):
             identity=self._identity(runner),
             steps=loop.steps,
             stop_training=loop.stop_training,
+            findings=loop.findings,
             method=loop.model.method.state_dict(),
         )
 
@@ -64,11 +65,6 @@ class RunStateHook(StatefulHook):
             'number of iterations': loop.max_iters,
             'total batch size': loop.dataloader.batch_size * runner.world_size,
         }
-
-    def after_train_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
-        # Weights trained under batch statistics need running ones that fit them.
-        if runner.train_loop.model.method.batch_statistics and self.is_last_train_iter(runner):
-            move_statistics(runner, amount=1.0, num_batches=16)
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
         super().before_save_checkpoint(runner, checkpoint)

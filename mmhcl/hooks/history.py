@@ -26,6 +26,11 @@ class HistoryHook(StatefulHook):
     def update(self, model: Any, step: int) -> None:
         """Called after optimiser step number ``step``, counted from 1."""
 
+    def rewind(self, model: Any) -> None:
+        """Forget the steps that ``model`` has just undone."""
+        for historical in self.models:
+            historical.copy_from(model)
+
     def start(self, runner: Runner) -> None:
         model = runner.train_loop.model
         self.models = [HistoricalModel(model.dense, self.norm_stats) for _ in range(self.count)]
@@ -69,6 +74,9 @@ class SourceModelHook(HistoryHook):
 
     def __init__(self, norm_stats: str = 'own', name: str = 'source') -> None:
         super().__init__(name, norm_stats)
+
+    def rewind(self, model: Any) -> None:
+        """The source has no steps to forget."""
 
 
 @HOOKS.register_module()

@@ -5,6 +5,17 @@ from .hcl import HCCD, HCID, HCL
 from .mean_teacher import MeanTeacher
 from .self_training import SelfTraining
 from .shot import SHOT
+from .taught import TaughtHCL
 from .tent import Tent
 
-__all__ = ['HCCD', 'HCID', 'HCL', 'SHOT', 'MeanTeacher', 'Method', 'SelfTraining', 'Tent']
+__all__ = [
+    'HCCD',
+    'HCID',
+    'HCL',
+    'SHOT',
+    'MeanTeacher',
+    'Method',
+    'SelfTraining',
+    'TaughtHCL',
+    'Tent',
+]

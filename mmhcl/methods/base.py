@@ -60,12 +60,8 @@ class Method(nn.Module):
     def forward(
         self, model: DenseModel, history: Mapping[str, HistoricalModel], batch: Batch
     ) -> dict[str, Tensor]:
-        # History goes first, so that its activations are gone before the graph is built.
-        past = [historical(batch.images) for historical in history.values()]
-        current = model(self.augment(batch) if self.augment else batch.images)
+        past, current = self.predict(model, history, batch)
         terms = self.objective(model, current, past, batch)
-        if self.hisnce or self.hisst:
-            require_history(past, 'HisNCE and HisST')
         if self.hisnce:
             terms.update(average([self.instance_terms(current, old, batch) for old in past]))
         if self.hisst:
@@ -74,6 +70,16 @@ class Method(nn.Module):
                 average([self.category_terms(current, old, batch, labels) for old in past])
             )
         return terms
+
+    def predict(
+        self, model: DenseModel, history: Mapping[str, HistoricalModel], batch: Batch
+    ) -> tuple[list[Prediction], Prediction]:
+        """The historical models' predictions on a batch, and the current one's."""
+        # History goes first, so that its activations are gone before the graph is built.
+        past = [historical(batch.images) for historical in history.values()]
+        if self.hisnce or self.hisst:
+            require_history(past, 'HisNCE and HisST')
+        return past, model(self.augment(batch) if self.augment else batch.images)
 
     def instance_terms(
         self, current: Prediction, past: Prediction, batch: Batch

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -38,12 +39,44 @@ class DenseModel(nn.Module):
 
     def forward(self, images: Tensor) -> Prediction:
         """Predict on (N, C, H, W) images as the user's loader gives them."""
-        samples = [SegDataSample() for _ in images]
-        data = self.segmentor.data_preprocessor(dict(inputs=list(images), data_samples=samples))
-        inputs = data['inputs'][..., : images.shape[2], : images.shape[3]]
-        inputs = inputs.contiguous(memory_format=self.memory_format)
+        inputs = self.normalise(images).contiguous(memory_format=self.memory_format)
         logits, features = dense_forward(self.segmentor, inputs)
         return Prediction(class_logits(logits), features)
+
+    def normalise(self, images: Tensor) -> Tensor:
+        """Run the user's data preprocessor, less its padding."""
+        samples = [SegDataSample() for _ in images]
+        data = self.segmentor.data_preprocessor(dict(inputs=list(images), data_samples=samples))
+        return data['inputs'][..., : images.shape[2], : images.shape[3]]
+
+    def infer(self, images: Tensor, scale: float = 1.0, flip: bool = False) -> Tensor:
+        """Logits of images of any size, from a view that is rescaled and mirrored back again."""
+        multiple = self.input_multiple or 1
+        size = [max(round(side * scale / multiple), 1) * multiple for side in images.shape[2:]]
+        if size != list(images.shape[2:]):
+            images = F.interpolate(images, size, mode='bilinear', antialias=scale < 1)
+        images = images.flip(3) if flip else images
+        # A model may need its crop's size, or fail on an image that is far smaller.
+        is_small = any(2 * a < b for a, b in zip(size, self.crop_size, strict=True))
+        whole = self.input_multiple and not is_small
+        logits = self(images).logits if whole else self._slide(images)
+        return logits.flip(3) if flip else logits
+
+    def _slide(self, images: Tensor) -> Tensor:
+        """Mean logits of the fewest crop-sized windows that cover the images."""
+        (height, width), (rows, columns) = images.shape[2:], self.crop_size
+        padding = 0, max(columns - width, 0), 0, max(rows - height, 0)
+        images = F.pad(images, padding, mode='replicate')
+        total, counts = None, images.new_zeros(images.shape[2:])
+        for top, left in itertools.product(*map(_starts, images.shape[2:], self.crop_size)):
+            area = ..., slice(top, top + rows), slice(left, left + columns)
+            logits = self.resize(self(images[area]).logits, self.crop_size)
+            if total is None:
+                total = logits.new_zeros(*logits.shape[:2], *counts.shape)
+            total[area] += logits
+            counts[area] += 1
+        assert total is not None
+        return (total / counts)[..., :height, :width]
 
     def decide(self, logits: Tensor) -> Tensor:
         """The classes that the stock model picks from logits along axis 1."""
@@ -94,3 +127,8 @@ class DenseModel(nn.Module):
         except (RuntimeError, AssertionError, ValueError) as error:
             return error
         return None
+
+
+def _starts(length: int, window: int) -> list[int]:
+    count = math.ceil(length / window)
+    return [step * (length - window) // max(count - 1, 1) for step in range(count)]

@@ -2,6 +2,7 @@
 
 from .batch import Batch, Window
 from .crop import RandomCropView
+from .mixing import ClassMixView
 from .photometric import PhotometricView
 
-__all__ = ['Batch', 'PhotometricView', 'RandomCropView', 'Window']
+__all__ = ['Batch', 'ClassMixView', 'PhotometricView', 'RandomCropView', 'Window']

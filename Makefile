@@ -1,0 +1,32 @@
+# `make demo` and `make test` each set up all that they need in $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+TORCH ?= torch==2.13.0
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint test-gpu check-install check-onedl check-conda
+
+$(VENV)/installed: setup.py
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet "$(TORCH)" --editable ".[mmseg,dev]"
+	bash tools/mend_opencv.sh $(BIN)/python
+	touch $@
+
+demo: $(VENV)/installed
+	$(BIN)/python tools/demo.py
+
+test: $(VENV)/installed
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+test-gpu: $(VENV)/installed
+	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'torch sees no GPU'"
+	$(BIN)/pytest -q -m gpu
+	$(BIN)/python tools/benchmark_speed.py --device cuda --json work_dirs/speed_gpu.json
+
+check-install check-onedl check-conda:
+	PYTHON="$(PYTHON)" TORCH="$(TORCH)" bash tools/check_stack.sh $(@:check-%=%)

@@ -1,0 +1,49 @@
+"""Averaging weights over history."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from mmengine.registry import HOOKS
+from mmengine.runner import Runner
+
+from .base import StatefulHook
+
+
+@HOOKS.register_module()
+class WeightAverageHook(StatefulHook):
+    """Ends training at a mean of the weights that it reached and those that it began with.
+
+    A few images can't rehearse all that the source knew, and the mean gets much of it back
+    (Wortsman et al., 2022).
+
+    Args:
+        keep: The weight of the beginning.
+    """
+
+    priority = 'ABOVE_NORMAL'  # before statistics are fitted to the result and the guard judges it
+
+    def __init__(self, keep: float = 0.3) -> None:
+        if not 0 <= keep <= 1:
+            raise ValueError(f'keep must lie between 0 and 1, not {keep}')
+        super().__init__()
+        self.keep = keep
+        self.beginning: list[torch.Tensor] = []
+
+    def start(self, runner: Runner) -> None:
+        parameters = runner.train_loop.model.dense.parameters()
+        self.beginning = [parameter.detach().to('cpu', copy=True) for parameter in parameters]
+
+    def resume(self, runner: Runner, state: dict) -> None:
+        self.beginning = [weights.cpu() for weights in state['beginning']]
+
+    def state(self, runner: Runner) -> dict:
+        return dict(beginning=self.beginning)
+
+    @torch.no_grad()
+    def after_train_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
+        if self.is_last_train_iter(runner):
+            parameters = runner.train_loop.model.dense.parameters()
+            for parameter, first in zip(parameters, self.beginning, strict=True):
+                parameter.lerp_(first.to(parameter.device), self.keep)

@@ -1,0 +1,64 @@
+"""The frozen source model, helped to see the target."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import torch
+from mmengine.registry import MODELS
+from torch import Tensor, nn
+
+from mmhcl.history import HistoricalModel
+from mmhcl.norms import batch_norms, estimate_statistics
+from mmhcl.views import Batch
+
+from .tone import fit_tone, input_mismatch, norm_mismatch
+
+if TYPE_CHECKING:
+    from mmhcl.seg.dense import DenseModel
+
+MISMATCHES = dict(norms=norm_mismatch, inputs=input_mismatch)
+
+
+@MODELS.register_module()
+class SourceTeacher:
+    """The source's weights, behind a tone curve and with moved norm statistics.
+
+    Args:
+        restore: What the tone curve makes the images match: the statistics stored in the
+            ``'norms'``, the mean and deviation of the preprocessor's ``'inputs'``, or None.
+        norm_amount: How far BatchNorm's statistics then move to the target's, from 0 to 1.
+        steps: The length of the curve's fit.
+    """
+
+    def __init__(self, restore: str | None = None, norm_amount: float = 0.0, steps: int = 40):
+        if restore is not None and restore not in MISMATCHES:
+            raise ValueError(f'restore must be None or in {list(MISMATCHES)}, not {restore!r}')
+        self.restore, self.norm_amount, self.steps = restore, norm_amount, steps
+        self.curve: nn.Module = nn.Identity()
+
+    def __str__(self) -> str:
+        look = f'look matched to the {self.restore}' if self.restore else 'images as they are'
+        return f'{look}, norm statistics moved {self.norm_amount:.0%}'
+
+    def suits(self, source: DenseModel) -> bool:
+        """Whether the model has what this teacher works with."""
+        return self.restore == 'inputs' or bool(batch_norms(source))
+
+    def fit(self, source: DenseModel, batches: Sequence[Batch], curves: dict) -> SourceTeacher:
+        """Fit to crops of the target. ``curves`` lets teachers share their fitted curves."""
+        self.model = HistoricalModel(source).module
+        if self.restore:
+            key = self.restore, self.steps
+            if key not in curves:
+                curves[key] = fit_tone(self.model, batches, MISMATCHES[self.restore], self.steps)
+            self.curve = curves[key]
+        restored = ((self.curve(batch.images), batch.valid) for batch in batches)
+        estimate_statistics(self.model, restored, self.norm_amount)
+        return self
+
+    @torch.no_grad()
+    def __call__(self, images: Tensor, scale: float = 1.0, flip: bool = False) -> Tensor:
+        """Logits of (N, C, H, W) images of any size, from a rescaled or mirrored view."""
+        return self.model.infer(self.curve(images), scale, flip)

@@ -1,0 +1,95 @@
+"""Restoring target images to the source's look, which the model's statistics remember."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mmhcl.norms import moments, watching_norms
+from mmhcl.views import Batch
+
+if TYPE_CHECKING:
+    from mmhcl.seg.dense import DenseModel
+
+Mismatch = Callable[['DenseModel', Tensor, Tensor], Tensor]
+
+
+class ToneCurve(nn.Module):
+    """Gamma, gain and offset for each band, and one sharpness. It starts as the identity.
+
+    So few numbers can undo an exposure or a colour cast, but can't paint in missing classes.
+
+    Args:
+        bands: How many bands the images have.
+        black, white: The ends of their range.
+    """
+
+    def __init__(self, bands: int, black: float, white: float) -> None:
+        super().__init__()
+        self.black, self.span = black, max(white - black, 1e-6)
+        self.shared = nn.Parameter(torch.zeros(3, 1, 1, 1))
+        self.per_band = nn.Parameter(torch.zeros(3, bands, 1, 1))
+        self.sharpness = nn.Parameter(torch.zeros(()))
+
+    def forward(self, images: Tensor) -> Tensor:
+        # The factors give each number about the same effect for one step of the optimiser.
+        log_gamma, log_gain, offset = self.shared + 0.5 * self.per_band
+        toe = 1 / 255  # keeps the slope at black finite
+        levels = ((images - self.black) / self.span).clamp_min(0) + toe
+        levels = levels.pow(log_gamma.exp()) * log_gain.exp() + 0.3 * offset - toe
+        blurred = F.avg_pool2d(F.pad(levels, (1, 1, 1, 1), mode='replicate'), 3, 1)
+        return self.black + self.span * (levels + 2 * self.sharpness * (levels - blurred))
+
+
+def gaussian_divergence(mean: Tensor, variance: Tensor, mean_0: Any, variance_0: Any) -> Tensor:
+    """The mean over channels of KL(N(mean, variance) || N(mean_0, variance_0))."""
+    variance, variance_0 = variance + 1e-5, variance_0 + 1e-5
+    ratio = variance / variance_0
+    return (ratio - 1 - ratio.log() + (mean - mean_0).square() / variance_0).mean() / 2
+
+
+def norm_mismatch(model: DenseModel, images: Tensor, valid: Tensor) -> Tensor:
+    """How far the activations are from what the BatchNorm layers have stored."""
+    terms = []
+
+    def compare(layer: Any, inputs: Tensor) -> None:
+        if inputs[0, 0].numel() > 1:  # a few pooled values say nothing of a variance
+            _, mean, variance = moments(inputs, valid)
+            terms.append(gaussian_divergence(mean, variance, layer.running_mean, layer.running_var))
+
+    with watching_norms(model, compare):
+        model(images)
+    return torch.stack(terms).mean() if terms else 0 * images.sum()
+
+
+def input_mismatch(model: DenseModel, images: Tensor, valid: Tensor) -> Tensor:
+    """How far the images are from the mean and deviation that the data preprocessor expects."""
+    _, mean, variance = moments(model.normalise(images), valid)
+    return gaussian_divergence(mean, variance, 0, 1)
+
+
+def fit_tone(
+    model: DenseModel, batches: Sequence[Batch], mismatch: Mismatch, steps: int
+) -> ToneCurve:
+    """Fit a curve through which ``batches`` look familiar to the frozen ``model``."""
+    black, white = 0.0, 255.0
+    if batches[0].windows[0].image.dtype != torch.uint8:
+        black = min(float(batch.images.min()) for batch in batches)
+        white = max(float(batch.images.max()) for batch in batches)
+    images = batches[0].images
+    curve = ToneCurve(images.shape[1], black, white).to(images.device)
+    curve.sharpness.requires_grad_(mismatch is norm_mismatch)  # nothing else can see it
+    optimizer = torch.optim.Adam(curve.parameters(), betas=(0.7, 0.95))
+    for step in range(steps):
+        batch = batches[step % len(batches)]
+        optimizer.param_groups[0]['lr'] = 0.1 * (1 - step / steps)
+        optimizer.zero_grad()
+        with torch.enable_grad():
+            mismatch(model, curve(batch.images), batch.valid).backward()
+        if nn.utils.clip_grad_norm_(curve.parameters(), 10).isfinite():
+            optimizer.step()
+    return curve.requires_grad_(False)
