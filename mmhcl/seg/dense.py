@@ -101,8 +101,10 @@ class DenseModel(nn.Module):
         """Find out, on one (1, C, H, W) crop, which layouts and sizes the model takes."""
         self.crop_size = tuple(crop.shape[2:])
         # Channels-last convolutions are faster, but some heads call view() on their outputs.
+        # And torch 2.1 crashes in the backward pass of a GroupNorm that follows frozen layers.
         self.memory_format = torch.channels_last
-        if self._failure(crop.expand(2, -1, -1, -1)):
+        has_group_norm = any(isinstance(layer, nn.GroupNorm) for layer in self.modules())
+        if has_group_norm or self._failure(crop.expand(2, -1, -1, -1)):
             self.memory_format = torch.contiguous_format
             if error := self._failure(crop):
                 raise InputError(
