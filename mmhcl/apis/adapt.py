@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -60,7 +61,7 @@ def adapt(
         amp: Whether to use mixed precision; by default on CUDA only.
         ignore_mask: A mask, or a folder of masks, non-zero where pixels are to be left out.
         nodata: The value of empty pixels, or one for each band.
-        no_images: Leave the pictures out of the report.
+        no_images: Write no pictures, to the report or to the visualiser.
         cfg_options: Settings by dotted key. Those of the stock model (``model.test_cfg.mode``)
             and ``test_*`` go to ``config``, and all others to the run's config.
 
@@ -88,6 +89,9 @@ def adapt(
     if chosen_device.type == 'cuda':
         cfg.train_dataloader.update(num_workers=min(4, os.cpu_count() or 1), pin_memory=True)
     _apply(cfg, run_options)
+    if no_images:
+        cfg.default_hooks.report.images = False
+        del cfg.default_hooks['pictures']
 
     # The images are checked before an earlier run is touched.
     targets = build_dataset(cfg, cfg.model.view.crop_size)
@@ -97,6 +101,7 @@ def adapt(
     if resuming and folder.adapted.exists():
         _check_same_inputs(folder, checkpoint, targets.fingerprint)
         _say(f'The run in {out} is finished already.')
+        _say_verdict(out, no_images)
         return folder.adapted
     barrier()
     if is_main_process() and not resuming:
@@ -106,12 +111,13 @@ def adapt(
     _say(f'Adapting to {len(targets.files)} images with {method!s}, on {chosen_device}.')
     _say(describe(cfg))
     cfg.update(work_dir=str(folder.work_dir), resume=resuming, launcher=launcher)
-    cfg.default_hooks.export.out_dir = str(out)
+    cfg.default_hooks.export.out_dir = cfg.default_hooks.report.out_dir = str(out)
     with running(cfg, chosen_device, quiet=True, dataset=targets) as runner:
         runner.train()
     for entry in targets.skipped:
         _say(f'Skipped {entry["name"]}: {entry["reason"]}')
     _say(f'Used {len(targets.files)} images and skipped {len(targets.skipped)}.')
+    _say_verdict(out, no_images)
     return folder.adapted
 
 
@@ -122,6 +128,16 @@ def _absolute(path: PathLike) -> Path:
 def _say(message: str) -> None:
     if is_main_process():
         print(message.encode(errors='backslashreplace').decode(), flush=True)
+
+
+def _say_verdict(out: Path, no_images: bool) -> None:
+    if not is_main_process() or not (out / 'report.json').is_file():
+        return
+    report = json.loads((out / 'report.json').read_text(encoding='utf-8'))
+    _say(' '.join([f'Verdict: {report["verdict"]}.', *report['reasons']]))
+    _say(f'Report: {out / "report.html"}')
+    if no_images and report['examples']:
+        _say('It was written without --no-images, and holds pictures.')
 
 
 def _check_options(iters: int | None, seed: int, resume: bool, overwrite: bool) -> None:

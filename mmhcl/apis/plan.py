@@ -99,6 +99,8 @@ def plan_run(
         default_hooks=dict(
             logger=dict(type='LoggerHook', interval=20, log_metric_by_epoch=False),
             checkpoint=dict(type='AtomicCheckpointHook', interval=100),
+            pictures=dict(type='LivePicturesHook'),
+            report=dict(type='ReportHook'),
             export=dict(type='ExportHook'),
         ),
         log_processor=dict(by_epoch=False),

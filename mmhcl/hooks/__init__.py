@@ -6,6 +6,8 @@ from .checkpoint import AtomicCheckpointHook
 from .export import ExportHook
 from .guard import GuardHook
 from .history import HistoryEMAHook, SnapshotHook, SourceModelHook
+from .pictures import LivePicturesHook
+from .report import ReportHook
 from .teachers import TeacherHook
 
 __all__ = [
@@ -14,6 +16,8 @@ __all__ = [
     'ExportHook',
     'GuardHook',
     'HistoryEMAHook',
+    'LivePicturesHook',
+    'ReportHook',
     'SnapshotHook',
     'SourceModelHook',
     'TeacherHook',

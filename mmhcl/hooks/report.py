@@ -1,0 +1,58 @@
+"""The report that ends a run."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+from mmengine.dist import master_only
+from mmengine.hooks import Hook
+from mmengine.registry import HOOKS
+from mmengine.runner import Runner
+
+from mmhcl.io.atomic import write_text
+from mmhcl.report.changes import Change, have_same_weights, load_source
+from mmhcl.report.choices import choose_examples
+from mmhcl.report.page import render_page
+from mmhcl.report.record import build_record
+
+
+@HOOKS.register_module()
+class ReportHook(Hook):
+    """Writes ``report.html`` and ``report.json``. It reads no labels and changes no weights.
+
+    Args:
+        out_dir: Where to write; the work directory by default.
+        images: Whether the page shows pictures.
+        num_windows: How many windows the source and the result are compared on.
+    """
+
+    priority = 'VERY_LOW'  # before the export, whose file tells that the run is finished
+
+    def __init__(
+        self, out_dir: str | None = None, images: bool = True, num_windows: int = 48
+    ) -> None:
+        if num_windows < 1:
+            raise ValueError(f'num_windows must be 1 or more, not {num_windows}')
+        self.out_dir = out_dir
+        self.images = images
+        self.num_windows = num_windows
+
+    @master_only
+    def after_train(self, runner: Runner) -> None:
+        loop = runner.train_loop
+        source, dataset = load_source(loop.model), loop.dataloader.dataset
+        kept_source = have_same_weights(loop.model.dense, source)
+        result = source if kept_source else loop.model.dense
+        num_classes = len(loop.model.class_info['classes'])
+        changes = [
+            Change.of(loop.sample.read(index), dataset.name(index), source, result, num_classes)
+            for index in loop.sample.order()[: self.num_windows]
+        ]
+        examples = choose_examples(changes) if self.images else {}
+        record = build_record(runner, kept_source, changes, examples)
+
+        path = Path(self.out_dir or runner.work_dir) / 'report.html'
+        write_text(path.with_suffix('.json'), json.dumps(record, indent=2) + '\n')
+        write_text(path, render_page(record, examples))
+        runner.logger.info(f'Wrote {path}')

@@ -1,0 +1,1 @@
+"""What a run did, for the person who must decide whether to deploy its result."""

@@ -1,0 +1,81 @@
+"""How predictions differ between the source and the adapted model."""
+
+from __future__ import annotations
+
+import copy
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from mmhcl.errors import InputError
+from mmhcl.evaluation.label_space import NO_CLASS
+from mmhcl.evaluation.scores import class_areas, confusion_matrix
+from mmhcl.io.checkpoint import file_sha256, load_strictly
+from mmhcl.norms import evaluating
+from mmhcl.teachers.screening import is_blank
+from mmhcl.views import Window
+
+from .pictures import Thumbnail
+
+MAX_PIXELS = 1 << 19  # classes are decided on at most this many, which bounds the logits' memory
+
+
+@dataclass
+class Change:
+    """One window, as the source and the adapted model see it."""
+
+    name: str  # of its image
+    areas: np.ndarray  # 3 x K pixels of each class: in both predictions, before, and after
+    thumbnail: Thumbnail
+    before: np.ndarray  # classes, at the thumbnail's size
+    after: np.ndarray
+    is_blank: bool
+
+    @classmethod
+    def of(cls, window: Window, name: str, source: Any, adapted: Any, num_classes: int) -> Change:
+        before = predict_classes(source, window)
+        after = before if adapted is source else predict_classes(adapted, window)
+        areas = class_areas(confusion_matrix(before, after, num_classes))
+        areas = areas * (window.valid.numel() / before.size)
+        thumbnail = Thumbnail(window)
+        masks = thumbnail.fit(before), thumbnail.fit(after)
+        return cls(name, areas, thumbnail, *masks, is_blank(window))
+
+
+def changed_share(areas: np.ndarray) -> float:
+    """The percentage of pixels whose class changed."""
+    both, before, _ = areas.sum(-1)
+    return float(100 * (before - both) / max(before, 1))
+
+
+def load_source(model: Any) -> Any:
+    """A copy of an ``AdaptiveSegmentor``'s dense model, with the source's weights."""
+    source = copy.deepcopy(model.dense)
+    load_strictly(source.segmentor, model.source_checkpoint)
+    if file_sha256(model.source_checkpoint) != model.source_sha256:
+        raise InputError(
+            f'The source checkpoint {model.source_checkpoint} changed during the run. '
+            'Put it back, and finish the run with --resume.'
+        )
+    return source
+
+
+def have_same_weights(model: torch.nn.Module, other: torch.nn.Module) -> bool:
+    """Whether all parameters and buffers are equal."""
+    others = other.state_dict()
+    return all(torch.equal(value, others[key]) for key, value in model.state_dict().items())
+
+
+@torch.no_grad()
+def predict_classes(model: Any, window: Window) -> np.ndarray:
+    """A dense model's classes for a window, with ``NO_CLASS`` where pixels are masked out."""
+    shrink = min(math.sqrt(MAX_PIXELS / window.valid.numel()), 1)
+    size = [max(round(side * shrink), 1) for side in window.valid.shape]
+    with evaluating(model):
+        logits = model.infer(window.image[None].float())
+    classes = model.decide(model.resize(logits, size))[0]
+    valid = torch.nn.functional.interpolate(window.valid[None, None].float(), size)[0, 0] > 0
+    return classes.masked_fill(~valid, NO_CLASS).cpu().numpy().astype(np.int16)

@@ -1,0 +1,98 @@
+"""The facts of a run, as ``report.json`` holds them."""
+
+from __future__ import annotations
+
+import math
+import platform
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from mmengine.runner import Runner
+
+from mmhcl.version import __version__
+
+from .changes import Change, changed_share
+from .choices import suggest_images
+
+FORMAT_VERSION = 1
+UNCHECKED = (
+    'Nothing checked this result: no guard watched the run, so the adapted model may be worse '
+    'than the source.'
+)
+UNTOUCHED = 'The method changed no weight.'
+# Not the whole config: a visualiser's settings may hold keys to its service.
+SETTINGS = ('train_cfg', 'train_dataloader', 'optim_wrapper', 'param_scheduler', 'custom_hooks')
+PACKAGES = ('torch', 'mmengine', 'mmcv', 'mmseg', 'numpy', 'cv2')
+
+
+def build_record(
+    runner: Runner,
+    kept_source: bool,
+    changes: Sequence[Change],
+    examples: Mapping[str, Sequence[Change]],
+) -> dict[str, Any]:
+    """Plain values only. Shares are in percent."""
+    loop = runner.train_loop
+    model, dataset, findings = loop.model, loop.dataloader.dataset, loop.findings
+    # A point at iteration 0 says nothing about what training made of the model.
+    checked = any(curve[-1][0] > 0 for curve in findings['curves'].values() if curve)
+    reasons = list(findings['reasons'])
+    if kept_source:
+        reasons = reasons or [UNTOUCHED]
+    elif not checked:
+        reasons.insert(0, UNCHECKED)
+    areas = np.sum([change.areas for change in changes], 0)
+    shares = 100 * areas[1:] / max(areas[1].sum(), 1)
+    names, palette = model.class_info['classes'], model.class_info['palette']
+    record = dict(
+        format_version=FORMAT_VERSION,
+        verdict='kept_source' if kept_source else 'adapted',
+        checked=checked,
+        reasons=reasons,
+        sample=dict(windows=len(changes), of=len(dataset), changed=changed_share(areas)),
+        classes=[
+            dict(name=name, colour=colour, before=before, after=after)
+            for name, colour, before, after in zip(names, palette, *shares, strict=True)
+        ],
+        examples={
+            kind: [dict(name=one.name, changed=changed_share(one.areas)) for one in chosen]
+            for kind, chosen in examples.items()
+        },
+        suggested_images=suggest_images(changes),
+        curves=findings['curves'],
+        teachers=findings['teachers'],
+        source=dict(checkpoint=model.source_checkpoint, sha256=model.source_sha256),
+        method=type(model.method).__name__,
+        iterations=dict(done=loop.iter, planned=loop.max_iters),
+        seed=runner.seed,
+        versions=_versions(),
+        settings=_settings(runner.cfg),
+        images=dict(used=[file.name for file in dataset.files], skipped=dataset.skipped),
+    )
+    return _plain(record)
+
+
+def _versions() -> dict[str, str]:
+    loaded = {name: sys.modules[name].__version__ for name in PACKAGES if name in sys.modules}
+    return dict(mmhcl=__version__, python=platform.python_version(), **loaded)
+
+
+def _settings(cfg: Any) -> dict:
+    settings = dict(method=cfg.model.get('method'), view=cfg.model.get('view'))
+    settings = _plain(settings | {key: cfg.get(key) for key in SETTINGS})
+    settings['train_dataloader']['dataset'].pop('metainfo', None)  # the classes have their place
+    return settings
+
+
+def _plain(value: Any) -> Any:
+    """What strict JSON can hold. Anything else, such as NaN or a path, becomes its text."""
+    if hasattr(value, 'tolist'):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    is_finite = isinstance(value, float) and math.isfinite(value)
+    return value if value is None or is_finite or isinstance(value, int) else str(value)
