@@ -24,7 +24,6 @@ import numpy as np
 import torch
 from mmengine import Config
 from mmengine.hooks import Hook
-from mmengine.logging import MMLogger
 from mmengine.registry import HOOKS
 from mmengine.runner import Runner
 
@@ -45,6 +44,12 @@ ITERS = 2
 PASSED, REFUSED, FAILED = 'passes', 'refused by name', 'FAILS'
 # One family for each way in which a head gives its logits.
 QUICK = ('segformer', 'ocrnet', 'danet', 'encnet', 'knet', 'pidnet', 'ddrnet', 'segmenter')
+# They keep the run short, and make it train although no teacher helps a random model.
+HOOK_SETTINGS: dict[str, dict] = dict(
+    AdaBNHook=dict(num_batches=1),
+    GuardHook=dict(num_batches=1),
+    TeacherHook=dict(num_batches=1, min_support=None),
+)
 
 
 @dataclass(frozen=True)
@@ -106,6 +111,8 @@ FAMILIES = dict(
 class ZooObserverHook(Hook):
     """Saves the losses, the gradients of the backbone's first weight, and the final logits."""
 
+    priority = 'LOWEST'  # after the hooks that choose the final weights
+
     def __init__(self, path: str) -> None:
         self.path = path
         self.losses: list[float] = []
@@ -150,8 +157,7 @@ def adapt_briefly(config: Path, options: dict, crop: int, method: str, folder: P
 
     hooks = load_recipe(method)['custom_hooks']
     for hook in hooks:
-        if hook['type'] == 'AdaBNHook':
-            hook['num_batches'] = 1
+        hook.update(HOOK_SETTINGS.get(hook['type'], {}))
     run_options = {
         'model.view.crop_size': (crop, crop),
         'train_dataloader.batch_size': 2,
@@ -166,6 +172,7 @@ def adapt_briefly(config: Path, options: dict, crop: int, method: str, folder: P
         method=method,
         iters=ITERS,
         device='cpu',
+        no_images=True,
         cfg_options=options | run_options,
     )
 
@@ -223,8 +230,6 @@ def outcome_of(config: Path, family: Family, method: str) -> str:
         traceback.print_exc()
         return f'{FAILED}: {type(error).__name__}: {error}'
     finally:
-        for handler in MMLogger.get_current_instance().handlers:
-            handler.close()  # or the deleted logs would keep their space
         gc.collect()
     return PASSED
 
