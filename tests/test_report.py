@@ -28,8 +28,10 @@ from tests.runs import same, train, weights
 ODD_CLASS = '<script>alert("&lt;")</script>'
 ODD_FILE = '<marquee onstart=x>"é 東京 &amp;.png'
 ADABN = dict(type='AdaBNHook', num_batches=1)
+# The teacher is plain AdaBN, so the student agrees with it far better than the source does.
+TEACHER = dict(teachers=[dict(norm_amount=1.0)], scales=[1.0], balance=0.0, num_batches=2)
 GUARDED = [
-    dict(type='TeacherHook', teachers=[dict(norm_amount=1.0)], min_gain=None, num_batches=1),
+    dict(type='TeacherHook', min_support=None, **TEACHER),
     ADABN,
     dict(type='HistoryEMAHook'),
     dict(type='GuardHook', interval=2, num_batches=1),
@@ -37,6 +39,8 @@ GUARDED = [
 
 
 def run_config(task, work_dir, method='Method', hooks=(ADABN,), iters=0, **options):
+    # So slow that the verdict rests on AdaBN, not on the luck of a few steps.
+    options = {'optim_wrapper.optimizer.lr': 1e-6, 'model.view.flip': False, **options}
     cfg = bare_config(task, work_dir, method, hooks, iters, **options)
     cfg.param_scheduler = None
     cfg.default_hooks.export = dict(type='ExportHook')
@@ -79,7 +83,9 @@ def change_of(name, changed, is_blank=False):
 def guarded(tmp_path_factory):
     """The folder of a guarded run with two classes, and odd names."""
     folder = tmp_path_factory.mktemp('guarded')
-    task = named_task(folder, ['plain', ODD_CLASS])
+    task = named_task(folder, ['plain', ODD_CLASS], size=(32, 32))  # each crop is a whole image
+    for path in task[2].iterdir():
+        cv2.imwrite(str(path), cv2.imread(str(path)) // 4)
     (task[2] / '0.png').rename(task[2] / ODD_FILE)
     (task[2] / '<u>broken.jpg').write_bytes(b'no image')
     train(run_config(task, folder, 'TaughtHCL', GUARDED, iters=4))
@@ -248,7 +254,7 @@ def test_the_page_stays_small_with_noise_and_many_long_names(guarded):
 
 def test_what_a_browser_shows(guarded, tmp_path):
     task = named_task(tmp_path, [f'class{"_long" * (n % 9)} {n}' for n in range(150)])
-    hooks = [{**GUARDED[0], 'min_gain': 1000}, *GUARDED[1:]]
+    hooks = [{**GUARDED[0], 'min_support': 1000}, *GUARDED[1:]]
     train(run_config(task, tmp_path, 'TaughtHCL', hooks, iters=4))
     views = [(folder, width) for folder in (guarded, tmp_path) for width in (1280, 360)]
     pages = open_pages(tmp_path, [(folder / 'report.html', width) for folder, width in views])
@@ -274,6 +280,8 @@ def test_what_a_browser_shows(guarded, tmp_path):
     curves = read_report(guarded)['curves'].values()
     for drawn, curve in zip(adapted['curves'], curves, strict=True):
         assert [x for x, _ in drawn] == [36, 171, 306]
-        assert np.argmin([y for _, y in drawn]) == np.argmax([round(v, 1) for _, v in curve])
+        top = max(100, 20 * np.ceil(max(value for _, value in curve) / 20))
+        heights = [top * (134 - y) / 124 for _, y in drawn]
+        assert heights == pytest.approx([value for _, value in curve], abs=0.2)
     assert kept['heading'] == 'The source model was kept' and '--against' not in kept['text']
     assert kept['pictures'] == [True] * 8 and len(kept['classes']) == 150

@@ -64,7 +64,7 @@ def _verdict(record: Record) -> Markup:
     }
     caveat = tag(
         'p',
-        'No labels were read, so this report cannot say how accurate the model is. ',
+        'This report uses no labels, so it cannot say how accurate the model is. ',
         tag('a', 'Label a few images', href='#labels'),
         ' before you deploy it.',
         class_='note',
@@ -208,10 +208,12 @@ def _suggestions(record: Record) -> Markup:
 
 
 def _provenance(record: Record) -> Markup:
+    settings = record['settings']
+    parts = [settings['method'], *(settings['custom_hooks'] or ())]
     facts = {
         'Source': clip(record['source']['checkpoint'], 1000),
         'Its SHA-256': tag('code', record['source']['sha256']),
-        'Method': record['method'],
+        'Method': ', '.join(part['type'] for part in parts if part['type'] != 'Method') or 'none',
         'Seed': record['seed'],
         'Versions': ', '.join(f'{name} {number}' for name, number in record['versions'].items()),
     }
@@ -220,7 +222,7 @@ def _provenance(record: Record) -> Markup:
     card = tag(
         'div',
         tag('dl', [(tag('dt', name), tag('dd', value)) for name, value in facts.items()]),
-        _details('Settings', tag('pre', clip(config_text(record['settings']), 20_000))),
+        _details('Settings', tag('pre', clip(config_text(settings), 20_000))),
         _details(f'Images used ({len(used):,})', _list('ul', map(clip, used), class_='names')),
         _details(f'Images skipped ({len(faults):,})', _list('ul', faults)) if faults else None,
         class_='card',
@@ -254,10 +256,10 @@ def _table(heads: Iterable, rows: Iterable[Iterable], style: str) -> Markup:
     return tag('table', head, body, class_=style)
 
 
-def _class_label(entry: Record) -> list:
+def _class_label(entry: Record) -> Markup:
     colour = '#' + bytes(map(int, entry['colour'])).hex()
     swatch = tag('i', class_='swatch', style=f'background:{colour}')
-    return [swatch, tag('bdi', clip(entry['name'], 80))]
+    return tag('span', swatch, tag('bdi', clip(entry['name'], 80)), class_='label')
 
 
 def _is_kept(record: Record) -> bool:

@@ -64,7 +64,6 @@ def build_record(
         curves=findings['curves'],
         teachers=findings['teachers'],
         source=dict(checkpoint=model.source_checkpoint, sha256=model.source_sha256),
-        method=type(model.method).__name__,
         iterations=dict(done=loop.iter, planned=loop.max_iters),
         seed=runner.seed,
         versions=_versions(),
