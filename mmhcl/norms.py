@@ -29,8 +29,13 @@ def batch_norms(model: nn.Module) -> list[Any]:
 def use_batch_statistics(model: nn.Module, enabled: bool = True) -> None:
     """Normalise by each batch's statistics, leaving the running ones untouched, or stop."""
     for layer in batch_norms(model):
-        layer.train(enabled)
-        layer.track_running_stats = not enabled
+        layer.train(enabled and not getattr(layer, 'follows_pooling', False))
+        layer.track_running_stats = not layer.training
+
+
+def mark_pooled(layer: Any, inputs: Tensor) -> None:
+    """Note whether a layer sees one value an image: too few for a batch's own statistics."""
+    layer.follows_pooling = inputs[0, 0].numel() == 1
 
 
 @contextmanager

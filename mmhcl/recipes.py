@@ -12,7 +12,7 @@ ADABN = dict(type='AdaBNHook')
 SNAPSHOT = dict(type='SnapshotHook', interval=50)
 
 
-def _recipe(method: dict, hooks: list[dict], lr: float | None, iters: int = 150) -> dict[str, Any]:
+def _recipe(method: dict, hooks: list[dict], lr: float | None, iters: int = 100) -> dict[str, Any]:
     optimizer = dict(type='AdamW', lr=lr, weight_decay=0.01)
     return dict(method=method, custom_hooks=hooks, optimizer=optimizer, iters=iters)
 
@@ -25,16 +25,17 @@ DEFAULT = dict(
             hisnce=dict(loss_weight=0.02),
             mix=dict(type='ClassMixView'),
             augment=dict(type='PhotometricView'),
+            batch_statistics=True,
         ),
         [
             dict(type='TeacherHook'),
-            dict(type='AdaBNHook', amount=0.7, num_batches=6),
+            dict(type='AdaBNHook', num_batches=4),
             dict(type='HistoryEMAHook', decay=0.97),
             dict(type='WeightAverageHook'),
             dict(type='GuardHook'),
         ],
         lr=None,  # chosen from the size of the model's weights
-        iters=300,
+        iters=200,
     ),
     param_scheduler=[
         dict(type='LinearLR', start_factor=0.1, by_epoch=False, end=10),

@@ -86,3 +86,17 @@ def python(*args, check=True, **kwargs):
     result = subprocess.run(command, env=env, capture_output=True, text=True, **kwargs)
     assert not check or result.returncode == 0, result.stdout[-2000:] + result.stderr[-4000:]
     return result
+
+
+# Options of `adapt` that keep a run on a tiny model short, yet eventful. Random weights earn no
+# teacher, so the default's are imposed.
+SHORT_RUNS = dict(
+    hcl={'custom_hooks.0.num_batches': 1, 'custom_hooks.1.interval': 4},
+    default={
+        'custom_hooks.0.teachers': [dict(restore='norms', norm_amount=1.0, steps=3)],
+        'custom_hooks.0.min_support': None,
+        'custom_hooks.0.num_batches': 2,
+        'custom_hooks.4.interval': 5,
+        'custom_hooks.4.num_batches': 2,
+    },
+)

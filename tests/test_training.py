@@ -10,6 +10,7 @@ from mmseg.registry import MODELS
 
 from mmhcl import InputError
 from mmhcl.history import HistoricalModel
+from mmhcl.losses import HisNCELoss
 from mmhcl.prediction import Prediction
 from mmhcl.registry import METHODS
 from mmhcl.views import RandomCropView, Window
@@ -158,3 +159,35 @@ def test_the_tools_train_and_score_a_shared_task(tmp_path):
     source = TASKS / 'models/camvid_day.pth'
     log = python('tools/test.py', config, source, '--work-dir', tmp_path, env=env).stdout
     assert float(re.findall(r'mIoU: (\S+)', log)[-1]) == pytest.approx(35.9, abs=0.1)
+
+
+def test_a_pooling_head_trains_under_batch_statistics_on_single_crops(tmp_path):
+    model = tiny_model_cfg()
+    model['decode_head'] = dict(
+        type='ASPPHead', in_channels=16, channels=8, num_classes=3, norm_cfg=dict(type='BN')
+    )
+    task = *write_source(tmp_path, model), write_scenes(tmp_path)[0]
+    cfg = run_config(task, tmp_path / 'run', 'Tent', iters=2, **{'train_dataloader.batch_size': 1})
+    assert train(cfg).train_loop.steps == 2
+
+
+def test_hisnce_samples_as_few_places_of_a_2048_by_1024_image(tmp_path):
+    task = *write_source(tmp_path), write_scenes(tmp_path, count=1, size=(1024, 2048))[0]
+    options = {'train_dataloader.batch_size': 1, 'model.view': dict(crop_size=(1024, 2048))}
+    shapes = []
+
+    def watch(module, inputs):
+        if isinstance(module, HisNCELoss):
+            shapes.append(inputs[0].shape)
+
+    with torch.nn.modules.module.register_module_forward_pre_hook(watch):
+        train(run_config(task, tmp_path / 'run', 'HCID', iters=1, **options))
+    assert shapes == [(256, 8)]
+
+
+def test_a_head_that_predicts_other_logits_than_it_returns_is_refused(task, tmp_path, monkeypatch):
+    head = MODELS.get('FCNHead')
+    stock = head.predict
+    monkeypatch.setattr(head, 'predict', lambda *args: -stock(*args))
+    with pytest.raises(InputError, match='needs an adapter'):
+        train(run_config(task, tmp_path / 'run'))

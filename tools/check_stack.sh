@@ -39,7 +39,7 @@ conda)
   [ -d .venv-conda ] || micromamba create --yes --quiet --prefix "$ROOT/.venv-conda" \
     --channel conda-forge python=3.10 'pytorch=2.1.*=cpu*' 'mmcv=2.1.0=cpu*' 'numpy<2' pip
   .venv-conda/bin/pip install --quiet mmsegmentation==1.2.2 'numpy<2' ftfy regex \
-    "${TEST_TOOLS[@]}" --editable .
+    'opencv-python-headless<4.11' "${TEST_TOOLS[@]}" --editable .
   .venv-conda/bin/python -m pytest -q "$@"
   ;;
 *)

@@ -111,7 +111,8 @@ def adapt(
     _say(f'Adapting to {len(targets.files)} images with {method!s}, on {chosen_device}.')
     _say(describe(cfg))
     cfg.update(work_dir=str(folder.work_dir), resume=resuming, launcher=launcher)
-    cfg.default_hooks.export.out_dir = cfg.default_hooks.report.out_dir = str(out)
+    for hook in filter(None, map(cfg.default_hooks.get, ('export', 'report'))):
+        hook.out_dir = str(out)
     with running(cfg, chosen_device, quiet=True, dataset=targets) as runner:
         runner.train()
     for entry in targets.skipped:
@@ -170,6 +171,9 @@ def _apply(cfg: Config, options: Mapping[str, Any]) -> None:
         cfg.merge_from_dict(dict(options))
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f'Cannot apply --cfg-options: {cause(error)}') from error
+    for name in ('report', 'pictures'):  # mmengine lets None turn off only its own hooks
+        if name in cfg.default_hooks and cfg.default_hooks[name] is None:
+            del cfg.default_hooks[name]
     if not cfg.train_cfg.max_iters:
         cfg.param_scheduler = None
 

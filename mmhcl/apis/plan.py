@@ -18,11 +18,18 @@ from mmhcl.io.checkpoint import Checkpoint
 from mmhcl.io.images import UnreadableImage, find_images
 from mmhcl.io.wording import cause
 from mmhcl.recipes import RECIPES
-from mmhcl.seg.configs import class_info, image_pipeline, import_custom_modules, training_crop
+from mmhcl.seg.configs import (
+    class_info,
+    image_pipeline,
+    import_custom_modules,
+    training_crop,
+    training_scales,
+)
 from mmhcl.seg.reader import ImageReader
 
 DEFAULT_CROP = (512, 512)
-SCALE_RANGE = (0.8, 1.4)  # around the scale that the model is tested at
+DEFAULT_SCALES = (0.8, 1.5)  # around the scale that the model is tested at
+SCALE_LIMITS = (0.75, 1.6)  # a short run can't rehearse a wider range
 BATCH_PIXELS = 100_000  # small crops come in larger batches, up to 8
 PASSES = 2  # a large folder gets a longer run, to be seen about this often
 MAX_STRETCH = 10  # but at most this many times the recipe's length
@@ -61,6 +68,7 @@ def plan_run(
     pipeline = image_pipeline(source)
     count, shape = _survey(dataset['images'], pipeline)
     crop = _choose_crop(source, shape)
+    scales = tuple(np.clip(training_scales(source) or DEFAULT_SCALES, *SCALE_LIMITS).tolist())
     batch = int(np.clip(round(BATCH_PIXELS / math.prod(crop)), 4, 8))
     if math.prod(crop) > 1024 * 768:
         batch = 2
@@ -80,10 +88,10 @@ def plan_run(
             segmentor=source.model,
             source_checkpoint=str(checkpoint_path),
             method=recipe['method'],
-            view=dict(crop_size=crop, scale_range=SCALE_RANGE, flip=True),
+            view=dict(crop_size=crop, scale_range=scales, flip=True),
         ),
         train_dataloader=dict(
-            batch_size=math.ceil(batch / int(os.environ.get('WORLD_SIZE', 1))),
+            batch_size=max(math.ceil(batch / int(os.environ.get('WORLD_SIZE', 1))), 2),
             num_workers=0,
             dataset=dict(
                 type='TargetImages',
@@ -151,7 +159,7 @@ def _choose_crop(source: Config, shape: tuple[int, ...]) -> tuple[int, ...]:
 def _choose_learning_rate(source: Config, checkpoint: Checkpoint) -> float:
     """Adam moves each weight by about its rate, so the rate follows the weights' size."""
     matrices = [w for w in checkpoint.state_dict.values() if torch.is_tensor(w) and w.ndim > 1]
-    rate = 0.005 * float(np.median([w.float().square().mean().sqrt() for w in matrices]))
+    rate = 0.0025 * float(np.median([w.float().square().mean().sqrt() for w in matrices]))
     trained_with = (source.get('optim_wrapper') or {}).get('optimizer') or {}
     if 'Adam' in str(trained_with.get('type')) and trained_with.get('lr'):
         rate = min(rate, trained_with['lr'])

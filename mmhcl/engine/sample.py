@@ -16,8 +16,8 @@ MAX_WINDOWS = 128
 class TargetSample:
     """The same windows, in the same order, on every rank and after every resume."""
 
-    def __init__(self, dataset: Any, crop_size: tuple, seed: int, device: torch.device) -> None:
-        self.dataset, self.crop_size, self.seed, self.device = dataset, crop_size, seed, device
+    def __init__(self, dataset: Any, view: RandomCropView, seed: int, device: torch.device) -> None:
+        self.dataset, self.view, self.seed, self.device = dataset, view, seed, device
         self.indices = self.order()[:MAX_WINDOWS]
 
     def order(self) -> list[int]:
@@ -35,12 +35,22 @@ class TargetSample:
     def windows(self) -> Iterator[Window]:
         return map(self.read, self.indices)
 
-    def batches(self, count: int, size: int = 4, scale: float = 1.0) -> Iterator[Batch]:
-        """``count`` batches of ``size`` crops, at a fixed scale."""
-        view = RandomCropView(self.crop_size, (scale, scale))
-        for start in range(0, count * size, size):
-            positions = range(start, start + size)
-            windows = [
-                self.read(self.indices[position % len(self.indices)]) for position in positions
-            ]
-            yield view(windows, [(self.seed, position, 1) for position in positions])
+    def batches(self, count: int, size: int = 4) -> Iterator[Batch]:
+        """``count`` batches of ``size`` crops, cut and rescaled as in training.
+
+        The source's norm statistics were measured on such crops, so these compare with them.
+        """
+        return self._cut(self.view, count * size, size)
+
+    def whole_batches(self, count: int, multiple: int) -> Iterator[Batch]:
+        """Up to ``count`` windows, cut to the typical window's size in steps of ``multiple``."""
+        typical = np.median([self.dataset.window_shape(index) for index in self.indices], axis=0)
+        shape = np.maximum(typical // multiple * multiple, self.view.crop_size).astype(int).tolist()
+        size = np.clip(16 * np.prod(self.view.crop_size) // np.prod(shape), 3, 8)
+        return self._cut(RandomCropView(shape), min(count, len(self.indices)), int(size))
+
+    def _cut(self, view: RandomCropView, total: int, size: int) -> Iterator[Batch]:
+        for start in range(0, total, size):
+            positions = range(start, min(start + size, total))
+            windows = [self.read(self.indices[at % len(self.indices)]) for at in positions]
+            yield view(windows, [(self.seed, at, 1) for at in positions])

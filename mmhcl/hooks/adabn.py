@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from mmengine.dist import broadcast
@@ -11,6 +12,7 @@ from mmengine.runner import Runner
 from torch import nn
 
 from mmhcl.norms import estimate_statistics
+from mmhcl.views import Batch
 
 from .base import StatefulHook
 
@@ -21,7 +23,7 @@ class AdaBNHook(StatefulHook):
 
     Args:
         amount: How far the statistics move, from 0 (the source's) to 1 (the target's).
-        num_batches: How many batches of eight crops are measured.
+        num_batches: At most eight times this many windows are measured.
     """
 
     priority = 'ABOVE_NORMAL'  # after the source is kept, before snapshots are taken
@@ -34,8 +36,15 @@ class AdaBNHook(StatefulHook):
         self.num_batches = num_batches
 
     def start(self, runner: Runner) -> None:
-        if not runner.train_loop.stop_training:
-            move_statistics(runner, self.amount, self.num_batches)
+        loop = runner.train_loop
+        if loop.stop_training:
+            return
+        # Measure what the deployed model will see: whole images, unless it slides over them.
+        if multiple := loop.model.dense.input_multiple:
+            batches = loop.sample.whole_batches(8 * self.num_batches, multiple)
+        else:
+            batches = loop.sample.batches(self.num_batches, size=8)
+        _move_statistics(loop.model.dense, batches, self.amount)
 
 
 class FinalStatisticsHook(Hook):
@@ -43,18 +52,16 @@ class FinalStatisticsHook(Hook):
 
     def after_train_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
         if self.is_last_train_iter(runner):
-            move_statistics(runner, amount=1.0, num_batches=16)
+            refit_statistics(runner, num_batches=12)
 
 
-def move_statistics(runner: Runner, amount: float, num_batches: int) -> None:
-    """Move the adapting model's running statistics towards the target's, alike on all ranks."""
+def refit_statistics(runner: Runner, num_batches: int) -> None:
+    """Measure the statistics on crops, like the batches that the weights were trained under."""
     loop = runner.train_loop
-    batches = loop.sample.batches(num_batches, size=8)
-    estimate_statistics(loop.model.dense, ((b.images, b.valid) for b in batches), amount)
-    synchronise(loop.model.dense)
+    _move_statistics(loop.model.dense, loop.sample.batches(num_batches, size=8), 1.0)
 
 
-def synchronise(model: nn.Module) -> None:
-    """Ranks compute the same values, but GPUs need not round them alike."""
-    for buffer in model.buffers():
+def _move_statistics(model: nn.Module, batches: Iterable[Batch], amount: float) -> None:
+    estimate_statistics(model, ((batch.images, batch.valid) for batch in batches), amount)
+    for buffer in model.buffers():  # ranks compute the same, but GPUs need not round alike
         broadcast(buffer)

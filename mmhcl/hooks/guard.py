@@ -16,7 +16,7 @@ from mmhcl.io.checkpoint import load_strictly
 from mmhcl.norms import evaluating
 from mmhcl.teachers.agreement import confusions, mean_iou
 
-from .adabn import move_statistics
+from .adabn import refit_statistics
 from .base import StatefulHook
 from .history import HistoryHook
 
@@ -43,7 +43,7 @@ class GuardHook(StatefulHook):
     priority = 'BELOW_NORMAL'  # after history has moved, before a checkpoint is saved
 
     def __init__(
-        self, interval: int = 50, tolerance: float = 0.15, patience: int = 3, num_batches: int = 8
+        self, interval: int = 50, tolerance: float = 0.15, patience: int = 3, num_batches: int = 6
     ) -> None:
         super().__init__()
         self.interval = interval
@@ -84,7 +84,7 @@ class GuardHook(StatefulHook):
         if not is_last and not (loop.stepped and loop.steps % self.interval == 0):
             return
         if loop.model.method.batch_statistics and not is_last:
-            move_statistics(runner, amount=1.0, num_batches=3)
+            refit_statistics(runner, num_batches=2)
         table = self._measure(loop, loop.model.dense)
         self._plot(runner, table, iteration)
         if fault := self._fault(loop, table):

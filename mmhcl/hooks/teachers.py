@@ -13,8 +13,7 @@ from mmengine.registry import HOOKS, MODELS
 from mmengine.runner import Runner
 
 from mmhcl.teachers import PseudoLabels, SourceTeacher
-from mmhcl.teachers.agreement import kappa
-from mmhcl.teachers.evidence import Stability
+from mmhcl.teachers.evidence import Behaviour, supported
 from mmhcl.teachers.labels import View, label_window, share_views
 from mmhcl.teachers.screening import is_blank
 
@@ -23,8 +22,8 @@ from .base import StatefulHook
 TEACHERS = (
     dict(restore='norms', norm_amount=0.0),
     dict(restore='norms', norm_amount=1.0),
-    dict(restore=None, norm_amount=0.5),
     dict(restore='inputs', norm_amount=0.0),
+    dict(restore='inputs', norm_amount=1.0),
 )
 
 
@@ -34,8 +33,8 @@ class TeacherHook(StatefulHook):
 
     Args:
         teachers: Configs of the candidates, each a :class:`SourceTeacher` by default.
-        min_gain: The points of stability that a candidate must gain over the source, in both
-            kappa and mIoU. With None, every candidate teaches.
+        min_support: The points of steadiness and certainty, together, that a candidate must gain
+            over the source. With None, every candidate teaches.
         scales: The scales that labels are averaged over, mirrored too if the model's view flips.
         balance: Probabilities are divided by their class's share to this power, which keeps
             rare and thin classes alive.
@@ -47,14 +46,14 @@ class TeacherHook(StatefulHook):
     def __init__(
         self,
         teachers: Sequence[dict] = TEACHERS,
-        min_gain: float | None = 1.25,
-        scales: Sequence[float] = (1.0, 1.25),
-        balance: float = 0.3,
+        min_support: float | None = 3.0,
+        scales: Sequence[float] = (1.0, 1.4),
+        balance: float = 0.4,
         num_batches: int = 12,
     ) -> None:
         super().__init__()
         self.teachers = teachers
-        self.min_gain = min_gain
+        self.min_support = min_support
         self.scales = scales
         self.balance = balance
         self.num_batches = num_batches
@@ -89,66 +88,43 @@ class TeacherHook(StatefulHook):
     def _choose(self, runner: Runner) -> tuple[list[SourceTeacher], torch.Tensor]:
         """The candidates that the evidence supports, and the class shares that they see."""
         loop = runner.train_loop
-        source, curves = loop.model.dense, {}  # type: Any, dict
-        batches = list(loop.sample.batches(self.num_batches))
-        baseline = Stability.of(SourceTeacher().fit(source, batches, curves), batches)
-        fitted, shares, evidence = [], [], []
-        for settings in self.teachers:
-            teacher = MODELS.build({'type': 'SourceTeacher', **settings})
-            if teacher.suits(source):
-                stability = Stability.of(teacher.fit(source, batches, curves), batches)
-                by_pixel, by_class = stability.gains_over(baseline)
-                runner.logger.info(
-                    f'Teacher with {teacher}: stability {by_pixel:+.1f} by pixel and '
-                    f"{by_class:+.1f} by class, over the source's {kappa(baseline.table):.1f}."
-                )
-                fitted.append(teacher)
-                shares.append(stability.shares)
-                evidence.append(dict(teacher=str(teacher), by_pixel=by_pixel, by_class=by_class))
+        source, batches = loop.model.dense, list(loop.sample.batches(self.num_batches))
+        candidates = [MODELS.build({'type': 'SourceTeacher', **one}) for one in self.teachers]
+        candidates = [teacher for teacher in candidates if teacher.suits(source)]
+        runner.logger.info(f'Trying {len(candidates)} teachers against the source.')
+        curves: dict = {}
+        behaviours = [
+            Behaviour.of(teacher.fit(source, batches, curves), batches)
+            for teacher in [SourceTeacher(), *candidates]
+        ]
+        broadcast_object_list(behaviours)  # GPUs may round differently, but must decide alike
+        baseline, *behaviours = behaviours
 
-        shared = [evidence, shares, baseline.shares]
-        broadcast_object_list(shared)  # GPUs may round differently, but must decide alike
-        evidence, shares, _ = shared  # type: ignore[assignment]
-        chosen = self._supported(evidence)
-        loop.findings['teachers'] = [{**e, 'chosen': i in chosen} for i, e in enumerate(evidence)]
-        loop.note(self._reason(evidence, chosen))
+        gains = [behaviour.gains_over(baseline) for behaviour in behaviours]
+        chosen = list(range(len(gains)))
+        if self.min_support is not None:
+            chosen = supported(gains, self.min_support)
+        for index, (teacher, gain) in enumerate(zip(candidates, gains, strict=True)):
+            row = dict(teacher=str(teacher), **gain, chosen=index in chosen)
+            loop.findings['teachers'].append(row)
+            runner.logger.info(_describe(row))
         if not chosen:
-            return [], baseline.shares
-        mean_shares = torch.stack([shares[i].to(loop.sample.device) for i in chosen]).mean(0)
-        return [fitted[i] for i in chosen], mean_shares
-
-    def _supported(self, evidence: list[dict]) -> list[int]:
-        if self.min_gain is None:
-            return list(range(len(evidence)))
-        passed = {
-            index: gains['by_pixel'] + gains['by_class']
-            for index, gains in enumerate(evidence)
-            if min(gains['by_pixel'], gains['by_class']) >= self.min_gain
-        }
-        # A teacher far behind the best would only dilute it.
-        ranked = sorted(passed, key=passed.__getitem__, reverse=True)
-        return [index for index in ranked if passed[index] >= 0.6 * passed[ranked[0]]]
-
-    def _reason(self, evidence: list[dict], chosen: list[int]) -> str:
-        if not chosen:
-            return (
-                f"None of {len(evidence)} ways of correcting the images' look made the source's "
-                'predictions clearly steadier under mirroring and rescaling. Nothing suggests '
-                'that training would help, so the source is kept.'
+            loop.note(
+                f"None of {len(gains)} ways of correcting the images' look made the source clearly "
+                'steadier or surer. Nothing suggests that training would help, so the source is kept.'
             )
-        best = evidence[chosen[0]]
-        return (
-            f'{len(chosen)} of {len(evidence)} teachers were chosen. With {best["teacher"]}, the '
-            f"source's predictions are steadier under mirroring and rescaling by "
-            f'{best["by_pixel"]:.1f} points by pixel and {best["by_class"]:.1f} by class.'
-        )
+            return [], baseline.shares
+        best = _describe(loop.findings['teachers'][chosen[0]])
+        loop.note(f'{len(chosen)} of {len(gains)} teachers were chosen. {best}')
+        shares = torch.stack([behaviours[index].shares for index in chosen]).mean(0)
+        return [candidates[index] for index in chosen], shares.to(loop.sample.device)
 
     def _label(self, runner: Runner, views: list[View], shares: torch.Tensor) -> dict:
-        """Label as many windows as costs about half of training, shared out over the ranks."""
+        """Label as many windows as costs at most as much as training, shared out over the ranks."""
         loop = runner.train_loop
         dataset, crop = loop.dataloader.dataset, math.prod(loop.model.view.crop_size)
         trained = 3 * crop * loop.max_iters * loop.dataloader.batch_size * runner.world_size
-        budget = 0.5 * trained / sum(scale**2 for _, scale, _ in views)
+        budget = trained / sum(scale**2 for _, scale, _ in views)
         pool = []
         for index in loop.sample.order():
             budget -= math.prod(dataset.window_shape(index))
@@ -170,3 +146,10 @@ class TeacherHook(StatefulHook):
         if blank := len(pool) - len(maps):
             loop.note(f'{blank} of {len(pool)} windows were blank or noise, and were left out.')
         return maps
+
+
+def _describe(row: dict) -> str:
+    return (
+        f'With {row["teacher"]}, the source gains {row["steadiness"]:+.1f} points of steadiness '
+        f'and {row["certainty"]:+.1f} of certainty.'
+    )

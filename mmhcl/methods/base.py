@@ -60,26 +60,22 @@ class Method(nn.Module):
     def forward(
         self, model: DenseModel, history: Mapping[str, HistoricalModel], batch: Batch
     ) -> dict[str, Tensor]:
-        past, current = self.predict(model, history, batch)
+        # History goes first, so that its activations are gone before the graph is built.
+        past = [historical(batch.images) for historical in history.values()]
+        if self.hisnce or self.hisst:
+            require_history(past, 'HisNCE and HisST')
+        current = model(self.augment(batch) if self.augment else batch.images)
         terms = self.objective(model, current, past, batch)
         if self.hisnce:
             terms.update(average([self.instance_terms(current, old, batch) for old in past]))
         if self.hisst:
             labels = model.decide(places(current.logits.detach()))
             terms.update(
-                average([self.category_terms(current, old, batch, labels) for old in past])
+                average(
+                    [self.category_terms(current.logits, old.logits, batch, labels) for old in past]
+                )
             )
         return terms
-
-    def predict(
-        self, model: DenseModel, history: Mapping[str, HistoricalModel], batch: Batch
-    ) -> tuple[list[Prediction], Prediction]:
-        """The historical models' predictions on a batch, and the current one's."""
-        # History goes first, so that its activations are gone before the graph is built.
-        past = [historical(batch.images) for historical in history.values()]
-        if self.hisnce or self.hisst:
-            require_history(past, 'HisNCE and HisST')
-        return past, model(self.augment(batch) if self.augment else batch.images)
 
     def instance_terms(
         self, current: Prediction, past: Prediction, batch: Batch
@@ -106,12 +102,12 @@ class Method(nn.Module):
         )
 
     def category_terms(
-        self, current: Prediction, past: Prediction, batch: Batch, labels: Tensor
+        self, logits: Tensor, past_logits: Tensor, batch: Batch, labels: Tensor
     ) -> dict[str, Tensor]:
         """HisST over every valid place, with one label for each."""
         assert self.hisst is not None
-        valid = batch.valid_at(current.logits.shape[2:]).flatten()
-        logits, past_logits = places(current.logits), places(past.logits)
+        valid = batch.valid_at(logits.shape[2:]).flatten()
+        logits, past_logits = places(logits), places(past_logits)
         return dict(
             loss_hisst=self.hisst(logits, past_logits, labels, valid),
             consistency=masked_mean(self.hisst.consistency(logits, past_logits), valid),

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+import torch
 import torch.nn.functional as F
 from mmengine.registry import MODELS
 from torch import Tensor
@@ -12,11 +14,12 @@ from torch import Tensor
 from mmhcl.errors import InputError
 from mmhcl.history import HistoricalModel
 from mmhcl.losses.utils import masked_mean
+from mmhcl.prediction import Prediction
 from mmhcl.registry import METHODS
 from mmhcl.teachers import PseudoLabels
 from mmhcl.views import Batch
 
-from .base import Method, average
+from .base import Method, average, require_history
 
 if TYPE_CHECKING:
     from mmhcl.seg.dense import DenseModel
@@ -24,9 +27,12 @@ if TYPE_CHECKING:
 
 @METHODS.register_module()
 class TaughtHCL(Method):
-    """HisST on the labels that a ``TeacherHook`` hands over, and HisNCE as ever.
+    """HCL with the labels that a ``TeacherHook`` hands over.
 
-    Without ``hisst``, the labels are learnt by cross-entropy at HisST's largest weight.
+    The teachers are HisST's history: its weight h falls where the model firmly disagrees with
+    them. Without ``hisst``, their labels are learnt by cross-entropy at h's largest value.
+    HisNCE contrasts with the models of the history hooks on one crop of each batch, which holds
+    enough places at a fraction of the cost.
 
     Args:
         mix: Config of a view that mixes the crops and their labels, or None.
@@ -45,21 +51,26 @@ class TaughtHCL(Method):
         labels = self.labels.cut(batch)
         if self.mix:
             batch, labels = self.mix(batch, labels, self.labels.shares)
-        past, current = self.predict(model, history, batch)
-        terms = (
-            average([self.instance_terms(current, old, batch) for old in past])
-            if self.hisnce
-            else {}
-        )
+        first = batch.first()
+        past = [historical(first.images) for historical in history.values() if self.hisnce]
+        current = model(self.augment(batch) if self.augment else batch.images)
 
+        terms = self._label_terms(model, current, batch, labels)
+        if self.hisnce:
+            require_history(past, 'HisNCE')
+            current = Prediction(current.logits[:1], current.features[:1])
+            terms.update(average([self.instance_terms(current, old, first) for old in past]))
+        return terms
+
+    def _label_terms(
+        self, model: DenseModel, current: Prediction, batch: Batch, labels: Tensor
+    ) -> dict[str, Tensor]:
         # Labels are finer than the head, and thin classes need some of that.
-        size = [
-            min(2 * a, b) for a, b in zip(current.logits.shape[2:], labels.shape[1:], strict=True)
-        ]
-        labels = F.interpolate(labels[:, None].float(), size, mode='nearest-exact')[:, 0].long()
-        current, *past = (p._replace(logits=model.resize(p.logits, size)) for p in (current, *past))
-        if self.hisst:
-            flat = labels.flatten()
-            return terms | average([self.category_terms(current, old, batch, flat) for old in past])
-        losses = F.cross_entropy(current.logits, labels, reduction='none')
-        return terms | dict(loss_labels=0.5 * masked_mean(losses, batch.valid_at(size)))
+        size = list(map(min, (2 * side for side in current.logits.shape[2:]), labels.shape[1:]))
+        labels = F.interpolate(labels[:, None].float(), size, mode='nearest-exact').long()
+        logits = model.resize(current.logits, size)
+        if not self.hisst:
+            losses = F.cross_entropy(logits, labels[:, 0], reduction='none')
+            return dict(loss_labels=0.5 * masked_mean(losses, batch.valid_at(size)))
+        taught = torch.full_like(logits, -math.inf).scatter_(1, labels, 0.0)
+        return self.category_terms(logits, taught, batch, labels.flatten())

@@ -103,6 +103,14 @@ def training_crop(cfg: Config) -> tuple[int, int] | None:
     return None
 
 
+def training_scales(cfg: Config) -> tuple[float, float] | None:
+    """The least and greatest factor by which training rescaled the images, if the config tells."""
+    for step in _train_pipeline(cfg):
+        if step.get('ratio_range'):
+            return float(step['ratio_range'][0]), float(step['ratio_range'][1])
+    return None
+
+
 def reduces_zero_label(cfg: Config, checkpoint_meta: Mapping | None = None) -> bool:
     """Whether label 0 means 'ignore' in the model's dataset, and its classes start at 1."""
     dataset = next(_datasets(cfg), {})

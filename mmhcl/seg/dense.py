@@ -14,10 +14,11 @@ from torch import Tensor, nn
 
 from mmhcl.errors import InputError
 from mmhcl.losses.utils import class_logits
-from mmhcl.norms import evaluating
+from mmhcl.norms import evaluating, mark_pooled, watching_norms
 from mmhcl.prediction import Prediction
 
 from .adapters import dense_forward, final_head
+from .segmentors import check_adaptable
 
 
 class DenseModel(nn.Module):
@@ -111,6 +112,9 @@ class DenseModel(nn.Module):
                     f'The model does not run on a {crop.shape[1]}-band crop of {self.crop_size}: '
                     f"{error}\nCheck the config's loader, or set model.view.crop_size."
                 ) from error
+
+        with watching_norms(self, mark_pooled):
+            check_adaptable(self.segmentor, self.normalise(crop))
 
         self.input_multiple = None  # only windows of the crop's size are known to work
         if (self.segmentor.test_cfg or {}).get('mode') != 'slide':

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from mmhcl.views import Batch, Window
-from mmhcl.views.batch import resample
 
 from .teacher import SourceTeacher
 
@@ -25,8 +24,8 @@ def share_views(
     flips = (False, True) if flip else (False,)
     looks = list(itertools.product(scales, flips))
     count = max(len(looks), len(teachers))
-    # The second term shifts each round, so that no teacher gets only the mirrored views.
-    order = [(i + i // len(teachers)) % len(teachers) for i in range(count)]
+    # Two teachers swap in the second round, or one would get only the mirrored views.
+    order = [(i + i // 2 * (len(teachers) == 2)) % len(teachers) for i in range(count)]
     return [(teachers[t], *looks[i % len(looks)]) for i, t in enumerate(order)]
 
 
@@ -65,4 +64,4 @@ class PseudoLabels:
     def cut(self, batch: Batch) -> Tensor:
         """The (N, H, W) labels of a batch's crops."""
         maps = [self.of(window)[None] for window in batch.windows]
-        return resample(maps, batch.placement, batch.valid.shape[1:], 'nearest')[:, 0].long()
+        return batch.cut(maps, batch.valid.shape[1:], 'nearest')[:, 0].long()

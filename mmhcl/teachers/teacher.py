@@ -18,6 +18,7 @@ from .tone import fit_tone, input_mismatch, norm_mismatch
 if TYPE_CHECKING:
     from mmhcl.seg.dense import DenseModel
 
+LOOKS = {None: 'images as they are', 'norms': 'the look restored', 'inputs': 'brightness corrected'}
 MISMATCHES = dict(norms=norm_mismatch, inputs=input_mismatch)
 
 
@@ -27,24 +28,24 @@ class SourceTeacher:
 
     Args:
         restore: What the tone curve makes the images match: the statistics stored in the
-            ``'norms'``, the mean and deviation of the preprocessor's ``'inputs'``, or None.
+            ``'norms'``, the mean of the preprocessor's ``'inputs'``, or None.
         norm_amount: How far BatchNorm's statistics then move to the target's, from 0 to 1.
         steps: The length of the curve's fit.
     """
 
-    def __init__(self, restore: str | None = None, norm_amount: float = 0.0, steps: int = 40):
+    def __init__(self, restore: str | None = None, norm_amount: float = 0.0, steps: int = 36):
         if restore is not None and restore not in MISMATCHES:
             raise ValueError(f'restore must be None or in {list(MISMATCHES)}, not {restore!r}')
         self.restore, self.norm_amount, self.steps = restore, norm_amount, steps
         self.curve: nn.Module = nn.Identity()
 
     def __str__(self) -> str:
-        look = f'look matched to the {self.restore}' if self.restore else 'images as they are'
-        return f'{look}, norm statistics moved {self.norm_amount:.0%}'
+        look = LOOKS[self.restore]
+        return f'{look} and norm statistics moved {self.norm_amount:.0%}'
 
     def suits(self, source: DenseModel) -> bool:
         """Whether the model has what this teacher works with."""
-        return self.restore == 'inputs' or bool(batch_norms(source))
+        return bool(batch_norms(source)) or (self.restore == 'inputs' and not self.norm_amount)
 
     def fit(self, source: DenseModel, batches: Sequence[Batch], curves: dict) -> SourceTeacher:
         """Fit to crops of the target. ``curves`` lets teachers share their fitted curves."""
@@ -54,7 +55,12 @@ class SourceTeacher:
             if key not in curves:
                 curves[key] = fit_tone(self.model, batches, MISMATCHES[self.restore], self.steps)
             self.curve = curves[key]
-        restored = ((self.curve(batch.images), batch.valid) for batch in batches)
+        # Statistics settle sooner than the curve does, and in fewer, larger batches.
+        pairs = [batches[start : start + 2] for start in range(0, min(len(batches), 8), 2)]
+        restored = (
+            (self.curve(torch.cat([b.images for b in pair])), torch.cat([b.valid for b in pair]))
+            for pair in pairs
+        )
         estimate_statistics(self.model, restored, self.norm_amount)
         return self
 

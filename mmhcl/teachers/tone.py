@@ -31,13 +31,16 @@ class ToneCurve(nn.Module):
     def __init__(self, bands: int, black: float, white: float) -> None:
         super().__init__()
         self.black, self.span = black, max(white - black, 1e-6)
-        self.shared = nn.Parameter(torch.zeros(3, 1, 1, 1))
+        self.log_gamma = nn.Parameter(torch.zeros(()))
+        self.log_gain = nn.Parameter(torch.zeros(()))
+        self.offset = nn.Parameter(torch.zeros(()))
         self.per_band = nn.Parameter(torch.zeros(3, bands, 1, 1))
         self.sharpness = nn.Parameter(torch.zeros(()))
 
     def forward(self, images: Tensor) -> Tensor:
         # The factors give each number about the same effect for one step of the optimiser.
-        log_gamma, log_gain, offset = self.shared + 0.5 * self.per_band
+        shared = torch.stack([self.log_gamma, self.log_gain, self.offset]).view(3, 1, 1, 1)
+        log_gamma, log_gain, offset = shared + 0.5 * self.per_band
         toe = 1 / 255  # keeps the slope at black finite
         levels = ((images - self.black) / self.span).clamp_min(0) + toe
         levels = levels.pow(log_gamma.exp()) * log_gain.exp() + 0.3 * offset - toe
@@ -57,7 +60,7 @@ def norm_mismatch(model: DenseModel, images: Tensor, valid: Tensor) -> Tensor:
     terms = []
 
     def compare(layer: Any, inputs: Tensor) -> None:
-        if inputs[0, 0].numel() > 1:  # a few pooled values say nothing of a variance
+        if not getattr(layer, 'follows_pooling', False):
             _, mean, variance = moments(inputs, valid)
             terms.append(gaussian_divergence(mean, variance, layer.running_mean, layer.running_var))
 
@@ -67,9 +70,8 @@ def norm_mismatch(model: DenseModel, images: Tensor, valid: Tensor) -> Tensor:
 
 
 def input_mismatch(model: DenseModel, images: Tensor, valid: Tensor) -> Tensor:
-    """How far the images are from the mean and deviation that the data preprocessor expects."""
-    _, mean, variance = moments(model.normalise(images), valid)
-    return gaussian_divergence(mean, variance, 0, 1)
+    """How far the images are from the brightness that the data preprocessor expects."""
+    return moments(model.normalise(images), valid)[1].mean().square()
 
 
 def fit_tone(
@@ -82,7 +84,8 @@ def fit_tone(
         white = max(float(batch.images.max()) for batch in batches)
     images = batches[0].images
     curve = ToneCurve(images.shape[1], black, white).to(images.device)
-    curve.sharpness.requires_grad_(mismatch is norm_mismatch)  # nothing else can see it
+    if mismatch is input_mismatch:  # one number to match, so one to fit
+        curve.requires_grad_(False).log_gamma.requires_grad_(True)
     optimizer = torch.optim.Adam(curve.parameters(), betas=(0.7, 0.95))
     for step in range(steps):
         batch = batches[step % len(batches)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 import torch
@@ -34,9 +34,13 @@ class Batch:
         """(N, h, w) places of a coarser map that cover valid pixels only."""
         return F.adaptive_max_pool2d((~self.valid)[:, None].float(), tuple(size))[:, 0] == 0
 
-    def cut(self, maps: Sequence[Tensor], size: Sequence[int]) -> Tensor:
+    def first(self) -> Batch:
+        """A batch of the first crop alone."""
+        return Batch(*(getattr(self, field.name)[:1] for field in fields(self)))
+
+    def cut(self, maps: Sequence[Tensor], size: Sequence[int], mode: str = 'bilinear') -> Tensor:
         """Cut each crop's area, at ``size``, from a (C, h, w) map of its whole window."""
-        return resample(maps, self.placement, size)
+        return resample(maps, self.placement, size, mode)
 
     def uniform(self, *shape: int) -> Tensor:
         """(N, *shape) draws from [0, 1), on the images' device."""

@@ -1,11 +1,33 @@
 # A stock MMSegmentation config: ResNet-18 (three stages) for CamVid by day.
 default_scope = 'mmseg'
 metainfo = dict(
-    classes=('Sky', 'Building', 'Pole', 'Road', 'Pavement', 'Tree', 'Sign', 'Fence', 'Car',
-             'Pedestrian', 'Bicyclist'),
-    palette=[[128, 128, 128], [128, 0, 0], [192, 192, 128], [128, 64, 128], [60, 40, 222],
-             [128, 128, 0], [192, 128, 128], [64, 64, 128], [64, 0, 128], [64, 64, 0],
-             [0, 128, 192]])
+    classes=(
+        'Sky',
+        'Building',
+        'Pole',
+        'Road',
+        'Pavement',
+        'Tree',
+        'Sign',
+        'Fence',
+        'Car',
+        'Pedestrian',
+        'Bicyclist',
+    ),
+    palette=[
+        [128, 128, 128],
+        [128, 0, 0],
+        [192, 192, 128],
+        [128, 64, 128],
+        [60, 40, 222],
+        [128, 128, 0],
+        [192, 128, 128],
+        [64, 64, 128],
+        [64, 0, 128],
+        [64, 64, 0],
+        [0, 128, 192],
+    ],
+)
 crop_size = (160, 160)
 norm_cfg = dict(type='BN', requires_grad=True)
 data_preprocessor = dict(
@@ -15,7 +37,8 @@ data_preprocessor = dict(
     bgr_to_rgb=True,
     size=crop_size,
     pad_val=0,
-    seg_pad_val=255)
+    seg_pad_val=255,
+)
 model = dict(
     type='EncoderDecoder',
     data_preprocessor=data_preprocessor,
@@ -26,7 +49,8 @@ model = dict(
         strides=(1, 2, 2),
         dilations=(1, 1, 1),
         out_indices=(0, 1, 2),
-        norm_cfg=norm_cfg),
+        norm_cfg=norm_cfg,
+    ),
     decode_head=dict(
         type='SegformerHead',
         in_channels=[64, 128, 256],
@@ -36,9 +60,11 @@ model = dict(
         num_classes=11,
         norm_cfg=norm_cfg,
         align_corners=False,
-        loss_decode=dict(type='CrossEntropyLoss')),
+        loss_decode=dict(type='CrossEntropyLoss'),
+    ),
     train_cfg=dict(),
-    test_cfg=dict(mode='whole'))
+    test_cfg=dict(mode='whole'),
+)
 
 train_pipeline = [
     dict(type='LoadImageFromFile'),
@@ -58,17 +84,28 @@ dataset = dict(
     metainfo=metainfo,
     img_suffix='.jpg',
     seg_map_suffix='.png',
-    data_prefix=dict(img_path='images', seg_map_path='labels'))
+    data_prefix=dict(img_path='images', seg_map_path='labels'),
+)
 train_dataloader = dict(
     batch_size=8,
     num_workers=0,
     sampler=dict(type='InfiniteSampler', shuffle=True),
-    dataset=dict(**dataset, data_root='{{$MMHCL_TASKS:../shared}}/data/camvid/day/train', pipeline=train_pipeline))
+    dataset=dict(
+        **dataset,
+        data_root='{{$MMHCL_TASKS:../shared}}/data/camvid/day/train',
+        pipeline=train_pipeline,
+    ),
+)
 val_dataloader = dict(
     batch_size=1,
     num_workers=0,
     sampler=dict(type='DefaultSampler', shuffle=False),
-    dataset=dict(**dataset, data_root='{{$MMHCL_TASKS:../shared}}/data/camvid/day/test', pipeline=test_pipeline))
+    dataset=dict(
+        **dataset,
+        data_root='{{$MMHCL_TASKS:../shared}}/data/camvid/day/test',
+        pipeline=test_pipeline,
+    ),
+)
 test_dataloader = val_dataloader
 val_evaluator = dict(type='IoUMetric', iou_metrics=['mIoU'])
 test_evaluator = val_evaluator

@@ -1,7 +1,6 @@
 # A stock MMSegmentation config: a small U-Net with a one-channel sigmoid head for HRF vessels.
 default_scope = 'mmseg'
-metainfo = dict(
-    classes=('background', 'vessel'), palette=[[0, 0, 0], [255, 255, 255]])
+metainfo = dict(classes=('background', 'vessel'), palette=[[0, 0, 0], [255, 255, 255]])
 crop_size = (96, 96)
 norm_cfg = dict(type='BN', requires_grad=True)
 data_preprocessor = dict(
@@ -12,7 +11,8 @@ data_preprocessor = dict(
     size=crop_size,
     test_cfg=dict(size_divisor=8),
     pad_val=0,
-    seg_pad_val=255)
+    seg_pad_val=255,
+)
 model = dict(
     type='EncoderDecoder',
     data_preprocessor=data_preprocessor,
@@ -27,7 +27,8 @@ model = dict(
         enc_dilations=(1, 1, 1, 1),
         dec_dilations=(1, 1, 1),
         norm_cfg=norm_cfg,
-        upsample_cfg=dict(type='InterpConv')),
+        upsample_cfg=dict(type='InterpConv'),
+    ),
     decode_head=dict(
         type='FCNHead',
         in_channels=16,
@@ -41,9 +42,11 @@ model = dict(
         threshold=0.5,
         norm_cfg=norm_cfg,
         align_corners=False,
-        loss_decode=dict(type='CrossEntropyLoss', use_sigmoid=True)),
+        loss_decode=dict(type='CrossEntropyLoss', use_sigmoid=True),
+    ),
     train_cfg=dict(),
-    test_cfg=dict(mode='whole'))
+    test_cfg=dict(mode='whole'),
+)
 
 train_pipeline = [
     dict(type='LoadImageFromFile'),
@@ -63,17 +66,28 @@ dataset = dict(
     metainfo=metainfo,
     img_suffix='.jpg',
     seg_map_suffix='.png',
-    data_prefix=dict(img_path='images', seg_map_path='labels'))
+    data_prefix=dict(img_path='images', seg_map_path='labels'),
+)
 train_dataloader = dict(
     batch_size=8,
     num_workers=0,
     sampler=dict(type='InfiniteSampler', shuffle=True),
-    dataset=dict(**dataset, data_root='{{$MMHCL_TASKS:../shared}}/data/fundus/hrf/train', pipeline=train_pipeline))
+    dataset=dict(
+        **dataset,
+        data_root='{{$MMHCL_TASKS:../shared}}/data/fundus/hrf/train',
+        pipeline=train_pipeline,
+    ),
+)
 val_dataloader = dict(
     batch_size=1,
     num_workers=0,
     sampler=dict(type='DefaultSampler', shuffle=False),
-    dataset=dict(**dataset, data_root='{{$MMHCL_TASKS:../shared}}/data/fundus/hrf/test', pipeline=test_pipeline))
+    dataset=dict(
+        **dataset,
+        data_root='{{$MMHCL_TASKS:../shared}}/data/fundus/hrf/test',
+        pipeline=test_pipeline,
+    ),
+)
 test_dataloader = val_dataloader
 val_evaluator = dict(type='IoUMetric', iou_metrics=['mIoU'])
 test_evaluator = val_evaluator

@@ -1,0 +1,46 @@
+# The default recipe with each part removed in turn, and with settings that it should survive.
+tasks:
+  dusk:
+    config: configs/_base_/models/camvid_day.py
+    checkpoint: ${MMHCL_TASKS}/models/camvid_day.pth
+    images: ${MMHCL_TASKS}/data/camvid/dusk/adapt/images
+    test_images: ${MMHCL_TASKS}/data/camvid/dusk/test/images
+    test_labels: ${MMHCL_TASKS}/data/camvid/dusk/test/labels
+  chase:
+    config: configs/_base_/models/hrf.py
+    checkpoint: ${MMHCL_TASKS}/models/hrf.pth
+    images: ${MMHCL_TASKS}/data/fundus/chase/adapt/images
+    test_images: ${MMHCL_TASKS}/data/fundus/chase/test/images
+    test_labels: ${MMHCL_TASKS}/data/fundus/chase/test/labels
+methods:
+  source: {}
+  default: {}
+  no restored look:
+    method: default
+    cfg_options: {custom_hooks.0.teachers: [{restore: null, norm_amount: 1.0}]}
+  no larger scale:
+    method: default
+    cfg_options: {custom_hooks.0.scales: [1.0]}
+  no class balance:
+    method: default
+    cfg_options: {custom_hooks.0.balance: 0.0}
+  no mixing:
+    method: default
+    cfg_options: {model.method.mix: null}
+  no photometric view:
+    method: default
+    cfg_options: {model.method.augment: null}
+  no weight average:
+    method: default
+    cfg_options: {custom_hooks.3.keep: 0.0}
+  no HisST:
+    method: default
+    cfg_options: {model.method.hisst: null}
+  no HisNCE:
+    method: default
+    cfg_options: {model.method.hisnce: null}
+  4 times the iterations: {method: default, tasks: [dusk], iters: 800}
+  100 times the rate:
+    method: default
+    tasks: [dusk]
+    cfg_options: {optim_wrapper.optimizer.lr: 0.061}

@@ -1,0 +1,152 @@
+"""The default recipe and its guard, on a tiny model that has really learnt something."""
+
+import json
+import shutil
+
+import cv2
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from mmengine import Config
+
+import mmhcl
+from mmhcl.io.checkpoint import load_strictly
+from mmhcl.seg.dense import DenseModel
+from mmhcl.seg.segmentors import build_segmentor
+from mmhcl.teachers import SourceTeacher
+from mmhcl.views import RandomCropView, Window
+from tests.helpers import tiny_model_cfg, write_scenes, write_source
+from tests.runs import run_config, same, train, weights
+
+
+def read(folder):
+    arrays = [cv2.imread(str(path), cv2.IMREAD_UNCHANGED) for path in sorted(folder.iterdir())]
+    return torch.from_numpy(np.stack(arrays))
+
+
+def darken(image):
+    return (255 * (image / 255) ** 2.5 * 0.8).astype(np.uint8)
+
+
+def make_world(folder, norm):
+    """A source trained on light scenes, and a dark copy of them."""
+    config, checkpoint = write_source(folder, tiny_model_cfg(norm=norm))
+    images, labels = write_scenes(folder / 'light', count=16)
+    model = DenseModel(build_segmentor(Config.fromfile(config).model)).train()
+    optimizer = torch.optim.Adam(model.parameters(), 5e-3)
+    pixels, classes = read(images).permute(0, 3, 1, 2).float(), read(labels).long()
+    for _ in range(60):
+        optimizer.zero_grad()
+        F.cross_entropy(model.resize(model(pixels).logits, (40, 48)), classes).backward()
+        optimizer.step()
+    torch.save(dict(state_dict=model.segmentor.state_dict()), checkpoint)
+    (folder / 'dark').mkdir()
+    for path in images.iterdir():
+        cv2.imwrite(str(folder / 'dark' / path.name), darken(cv2.imread(str(path))))
+    return config, checkpoint, images, folder / 'dark', labels
+
+
+@pytest.fixture(scope='module')
+def world(tmp_path_factory):
+    return make_world(tmp_path_factory.mktemp('world'), 'BN')
+
+
+def adapt(world, images, out, iters=40, **options):
+    """The checkpoint, the report, and the mIoU on ``images`` before and after."""
+    config, checkpoint, *_, labels = world
+    options['custom_hooks.4.interval'] = 10
+    adapted = mmhcl.adapt(config, checkpoint, images, out, iters=iters, cfg_options=options)
+    scores = [
+        mmhcl.evaluate(config, path, images, labels, skip_unlabelled=True)['mIoU_present']
+        for path in (checkpoint, adapted)
+    ]
+    return adapted, json.loads((out / 'report.json').read_text()), *scores
+
+
+def test_it_gains_on_dark_images_among_junk(world, tmp_path):
+    images = shutil.copytree(world[3], tmp_path / 'images')
+    cv2.imwrite(str(images / 'cap.png'), np.zeros((40, 48, 3), np.uint8))
+    cv2.imwrite(
+        str(images / 'noise.png'), np.random.default_rng(0).integers(0, 255, (40, 48, 3), np.uint8)
+    )
+    _, report, before, after = adapt(world, images, tmp_path / 'out')
+    assert report['verdict'] == 'adapted' and after > before + 20
+    assert any('2 of 18 windows were blank' in reason for reason in report['reasons'])
+
+
+def test_without_a_shift_it_returns_the_source_itself(world, tmp_path):
+    adapted, report, *_ = adapt(world, world[2], tmp_path / 'out')
+    assert report['verdict'] == 'kept_source' and same(weights(adapted), weights(world[1]))
+
+
+def test_a_ruinous_learning_rate_is_stepped_back_from(world, tmp_path):
+    options = {'optim_wrapper.optimizer.lr': 30.0}
+    _, report, before, after = adapt(world, world[3], tmp_path / 'out', **options)
+    assert any('went back to iteration 0' in reason for reason in report['reasons'])
+    assert after >= before
+
+
+def guarded_run(world, tmp_path, sabotage):
+    """A run that learns nothing, and whose classifier is tampered with before the first check."""
+    hooks = [
+        dict(type='TeacherHook', teachers=[dict(restore='norms')], min_support=None, num_batches=4),
+        dict(type='GuardHook', interval=2, patience=1),
+    ]
+
+    def tamper(runner, outputs):
+        if runner.iter == 0:
+            with torch.no_grad():
+                sabotage(runner.model.dense.classifier)
+
+    options = {'optim_wrapper.optimizer.lr': 0.0, 'param_scheduler': None}
+    cfg = run_config(world[:3], tmp_path, 'TaughtHCL', hooks, **options)
+    runner = train(cfg, tamper)
+    return weights(runner.model), ' '.join(runner.train_loop.findings['reasons'])
+
+
+@pytest.mark.parametrize(
+    ('sabotage', 'reason'),
+    [
+        (lambda layer: layer.bias[1].add_(100), 'collapsing into the class class_1'),
+        (lambda layer: layer.bias[2].sub_(100), 'lost class_2'),
+        (lambda layer: layer.weight.copy_(layer.weight.roll(1, 0)), 'drifted'),
+        (lambda layer: (layer.weight.mul_(64), layer.bias.mul_(64)), 'came no closer'),
+    ],
+    ids=['wholly self-consistent', 'a class gone', 'classes swapped', 'only more confident'],
+)
+def test_the_guard_sees_through(world, tmp_path, sabotage, reason):
+    final, reasons = guarded_run(world, tmp_path, sabotage)
+    assert same(final, weights(world[1]))
+    assert reason in reasons
+
+
+def dense_source(world):
+    model = DenseModel(build_segmentor(Config.fromfile(world[0]).model)).eval()
+    load_strictly(model.segmentor, world[1])
+    model.probe(torch.zeros(1, 3, 32, 32))
+    return model
+
+
+def test_the_tone_curve_finds_the_sources_look_again(world):
+    light, dark = (read(world[i]).permute(0, 3, 1, 2) for i in (2, 3))
+    windows = [Window(image, torch.ones(40, 48, dtype=torch.bool), 0) for image in dark]
+    batch = RandomCropView((40, 48))(windows, [[i] for i in range(len(dark))])
+    curve = SourceTeacher('norms').fit(dense_source(world), [batch], {}).curve
+    before, after = (
+        (images - light).abs().mean() for images in (dark.float(), curve(dark.float()))
+    )
+    assert after < before / 4
+
+
+@pytest.mark.parametrize('size', [(32, 80), (20, 9)])
+def test_a_model_of_fixed_size_is_slid_over_any_image(world, size):
+    model = dense_source(world)
+    model.input_multiple = None
+    images = 255 * torch.rand(1, 3, *size, generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        logits = model.infer(images)
+        assert logits.shape[2:] == size
+        if size == (32, 80):  # windows start at 0, 24 and 48
+            first = model.resize(model(images[..., :32]).logits, (32, 32))
+            torch.testing.assert_close(logits[..., :24], first[..., :24])

@@ -1,0 +1,56 @@
+"""The docs' examples, run as they are printed."""
+
+import re
+from pathlib import Path
+
+import mmseg
+import pytest
+from mmengine import Config
+
+import mmhcl
+from tests.helpers import ROOT, write_scenes, write_source
+from tests.runs import python, same, weights
+
+MMSEG = Path(mmseg.__file__).parent / '.mim'
+
+
+def examples(page):
+    return re.findall(r'```python\n(.*?)```', (ROOT / 'docs' / page).read_text('utf-8'), re.S)
+
+
+def test_mmsegs_own_train_py_runs_the_example(tmp_path):
+    example = examples('configs.md')[0]
+    assert len(example.splitlines()) <= 20
+    # A user's config: mmseg's runtime and schedule, and a dataset that is no longer there.
+    project = {}
+    for name in ('default_runtime.py', 'schedules/schedule_20k.py', 'datasets/cityscapes.py'):
+        project.update(Config.fromfile(MMSEG / 'configs/_base_' / name).to_dict())
+    del project['default_scope']
+    project['test_dataloader']['dataset']['pipeline'][1]['scale'] = (48, 40)
+    _, checkpoint = write_source(tmp_path, **project)
+    write_scenes(tmp_path)
+    (tmp_path / 'adapt.py').write_text(example)
+
+    short = '--cfg-options', 'train_cfg.max_iters=3'
+    python(MMSEG / 'tools/train.py', 'adapt.py', '--work-dir', 'out', *short, cwd=tmp_path)
+    adapted = weights(tmp_path / 'out/adapted.pth')
+    assert adapted.keys() == weights(checkpoint).keys() and not same(adapted, weights(checkpoint))
+    assert same(adapted, weights(tmp_path / 'out/iter_3.pth'))
+
+
+@pytest.mark.parametrize(
+    ('recipe', 'term'), [('tent_hcl.py', 'loss_hisnce'), ('max_squares_recipe.py', 'loss_squares')]
+)
+def test_the_example_methods_run(task, tmp_path, capsys, recipe, term):
+    names = 'tent_hcl.py', 'max_squares.py', 'max_squares_recipe.py'
+    for name, text in zip(names, examples('methods.md'), strict=True):
+        (tmp_path / name).write_text(text)
+    adapted = mmhcl.adapt(*task, tmp_path / 'out', method=tmp_path / recipe, iters=2)
+    assert f'{term}: ' in capsys.readouterr().out
+    assert not same(weights(adapted), weights(task[1]))
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / 'README.md', *ROOT.glob('docs/**/*.md'), *ROOT.glob('configs/**/*.md')]:
+        for target in re.findall(r'\]\((?!https?:|#)([^)#]+)', page.read_text('utf-8')):
+            assert (page.parent / target).exists(), f'{page} links to {target}'
