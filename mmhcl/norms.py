@@ -69,7 +69,8 @@ def moments(inputs: Tensor, valid: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Count, mean and variance of each channel of ``inputs``, over (N, H, W) valid pixels."""
     values = inputs.float().movedim(1, -1).flatten(0, -2)
     if inputs.ndim == 4 and len(inputs) == len(valid):
-        weights = F.adaptive_avg_pool2d(valid[:, None].float(), inputs.shape[2:]).flatten()
+        size = inputs.shape[2], inputs.shape[3]
+        weights = F.adaptive_avg_pool2d(valid[:, None].float(), size).flatten()
     else:  # tokens or class centres, which have no place in the picture
         weights = values.new_ones(len(values))
     count = weights.sum()
@@ -84,27 +85,32 @@ def estimate_statistics(
 ) -> None:
     """Move running statistics ``amount`` of the way to those of (images, valid) batches.
 
-    Each layer moves before it runs, so later layers measure what they will really be given.
+    They are measured as BatchNorm measures them in training, which is how the stored ones were:
+    each batch is normalised by its own statistics, and those are averaged.
     """
     stored = {
-        layer: (layer.running_mean.clone(), layer.running_var.clone())
-        for layer in batch_norms(model)
+        layer: torch.stack([layer.running_mean, layer.running_var]) for layer in batch_norms(model)
     }
     if not stored or amount == 0:
         return
-    totals: dict[nn.Module, Tensor] = {}
+    seen: dict[Any, list[tuple[Tensor, Tensor]]] = {}
 
-    def update(layer: Any, inputs: Tensor) -> None:
-        count, mean, variance = (value.double() for value in moments(inputs, valid))
-        sums = count * torch.stack([torch.ones_like(mean), mean, variance + mean.square()])
-        totals[layer] = totals.get(layer, 0) + sums.nan_to_num(0, 0, 0) * sums.isfinite().all()
-        count, total, squares = totals[layer]
-        mean = total / count.clamp_min(1e-6)
-        variance = (squares / count.clamp_min(1e-6) - mean.square()).clamp_min(0)
-        weight = (amount * count / (count + PRIOR_COUNT)).float()
-        layer.running_mean.copy_(stored[layer][0].lerp(mean.float(), weight))
-        layer.running_var.copy_(stored[layer][1].lerp(variance.float(), weight))
+    def move(layer: Any, count: Tensor, statistics: Tensor) -> None:
+        mean, variance = stored[layer].lerp(statistics, amount * count / (count + PRIOR_COUNT))
+        layer.running_mean.copy_(mean)
+        layer.running_var.copy_(variance)
 
-    with evaluating(model), watching_norms(model, update):
-        for images, valid in batches:  # noqa: B007 (update reads valid)
+    def measure(layer: Any, inputs: Tensor) -> None:
+        count, mean, variance = moments(inputs, valid)
+        statistics = torch.stack([mean, variance * count / (count - 1)])
+        count = count * (statistics.isfinite().all() & (count > 1))
+        seen.setdefault(layer, []).append((count, statistics.nan_to_num(0, 0, 0)))
+        move(layer, *seen[layer][-1])
+
+    with evaluating(model), watching_norms(model, measure):
+        for images, valid in batches:  # noqa: B007 (measure reads valid)
             model(images)
+    for layer, measurements in seen.items():
+        counts, statistics = map(torch.stack, zip(*measurements, strict=True))
+        weights = counts / counts.sum().clamp_min(1)
+        move(layer, counts.sum(), (weights[:, None, None] * statistics).sum(0))

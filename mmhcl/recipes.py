@@ -51,11 +51,11 @@ RECIPES: dict[str, dict[str, Any]] = {
     'source': _recipe(dict(type='Method'), [], lr=0.0, iters=0),
     'adabn': _recipe(dict(type='Method'), [ADABN], lr=0.0, iters=0),
     'tent': _recipe(dict(type='Tent'), [], lr=1e-4),
-    'self-training': _recipe(dict(type='SelfTraining'), [ADABN], lr=3e-6),
+    'self-training': _recipe(dict(type='SelfTraining'), [], lr=3e-6),
     'mean-teacher': _recipe(
         dict(type='MeanTeacher', augment=dict(type='PhotometricView')),
         [ADABN, dict(type='HistoryEMAHook')],
         lr=3e-5,
     ),
-    'shot': _recipe(dict(type='SHOT'), [ADABN], lr=3e-6),
+    'shot': _recipe(dict(type='SHOT'), [], lr=3e-6),
 }

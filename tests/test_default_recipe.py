@@ -100,6 +100,7 @@ def guarded_run(world, tmp_path, sabotage):
                 sabotage(runner.model.dense.classifier)
 
     options = {'optim_wrapper.optimizer.lr': 0.0, 'param_scheduler': None}
+    options['model.method.batch_statistics'] = False
     cfg = run_config(world[:3], tmp_path, 'TaughtHCL', hooks, **options)
     runner = train(cfg, tamper)
     return weights(runner.model), ' '.join(runner.train_loop.findings['reasons'])

@@ -161,7 +161,14 @@ for method, options in SHORT_RUNS.items():
 
 def test_two_processes_end_with_identical_weights_history_and_decisions(task, tmp_path):
     (tmp_path / 'ranks.py').write_text(ON_EACH_RANK)
-    launch = ['-m', 'torch.distributed.run', '--rdzv-backend', 'c10d', '--rdzv-endpoint', '127.0.0.1:0']
+    launch = [
+        '-m',
+        'torch.distributed.run',
+        '--rdzv-backend',
+        'c10d',
+        '--rdzv-endpoint',
+        '127.0.0.1:0',
+    ]
     script = tmp_path / 'ranks.py', *task, tmp_path
     python(
         *launch,

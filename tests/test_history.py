@@ -10,6 +10,7 @@ ALL_KINDS = [
     dict(type='SnapshotHook', interval=2, count=2),
     dict(type='HistoryEMAHook', decay=0.75),
 ]
+FROZEN = {'model.method.batch_statistics': False}  # or the last step also moves the statistics
 
 
 def record(task, tmp_path, **options):
@@ -20,7 +21,9 @@ def record(task, tmp_path, **options):
         models.append(weights(runner.model))
         pasts.append({name: weights(old.module) for name, old in runner.model.history.items()})
 
-    runner = train(run_config(task, tmp_path / 'run', hooks=ALL_KINDS, iters=7, **options), note)
+    runner = train(
+        run_config(task, tmp_path / 'run', hooks=ALL_KINDS, iters=7, **FROZEN, **options), note
+    )
     return runner, models, pasts
 
 
@@ -54,7 +57,7 @@ def test_resuming_restores_history_and_ends_at_the_same_weights(task, tmp_path):
     runner, models, pasts = record(task, tmp_path)
     options = dict(resume=True, load_from=str(tmp_path / 'run/iter_4.pth'))
     seen = []
-    cfg = run_config(task, tmp_path / 'again', hooks=ALL_KINDS, iters=7, **options)
+    cfg = run_config(task, tmp_path / 'again', hooks=ALL_KINDS, iters=7, **FROZEN, **options)
     resumed = train(cfg, lambda runner, _: seen.append(runner.iter))
     assert seen == [4, 5, 6]
     assert same(weights(resumed.model), models[-1])

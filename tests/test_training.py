@@ -56,7 +56,6 @@ def test_hcls_losses_can_be_added_to_any_baseline(task, tmp_path, method):
     moved = {key for key in before if not torch.equal(before[key], after[key])}
     assert ('backbone.conv1.weight' in moved) == (method != 'Tent')
     assert ('decode_head.conv_seg.weight' in moved) == (method not in ('Tent', 'SHOT'))
-    assert ('backbone.bn1.running_mean' in moved) == (method == 'Tent')
 
 
 class PerPixel(torch.nn.Module):

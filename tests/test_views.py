@@ -49,7 +49,10 @@ def test_statistics_come_from_valid_pixels_only(amount):
     images[..., 5:], valid[..., 5:] = 1000, False
     layer = nn.BatchNorm2d(2)
     estimate_statistics(layer, zip(images.split(2), valid.split(2), strict=True), amount)
-    variance, mean = torch.var_mean(images[..., :5], (0, 2, 3), correction=0)
+    stock = nn.BatchNorm2d(2, momentum=None)
+    for batch in images[..., :5].split(2):
+        stock(batch)
+    mean, variance = stock.running_mean, stock.running_var
     weight = amount * 160 / (160 + PRIOR_COUNT)
     torch.testing.assert_close(layer.running_mean, weight * mean)
     torch.testing.assert_close(layer.running_var, 1 + weight * (variance - 1))

@@ -7,7 +7,7 @@ model = dict(
     type='AdaptiveSegmentor',
     segmentor=_base_.model,
     source_checkpoint=tasks + '/models/hrf.pth',
-    method=dict(type='HCL', batch_statistics=True),
+    method=dict(type='HCL'),
     view=dict(scale_range=(0.8, 1.25)),
 )
 train_dataloader = dict(

@@ -7,7 +7,7 @@ model = dict(
     type='AdaptiveSegmentor',
     segmentor=_base_.model,
     source_checkpoint=tasks + '/models/camvid_day.pth',
-    method=dict(type='HCL', batch_statistics=True),
+    method=dict(type='HCL'),
     view=dict(scale_range=(0.9, 1.6)),
 )
 train_dataloader = dict(

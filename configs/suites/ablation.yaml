@@ -24,12 +24,9 @@ methods:
   no class balance:
     method: default
     cfg_options: {custom_hooks.0.balance: 0.0}
-  no mixing:
+  no mixing or jitter:
     method: default
-    cfg_options: {model.method.mix: null}
-  no photometric view:
-    method: default
-    cfg_options: {model.method.augment: null}
+    cfg_options: {model.method.mix: null, model.method.augment: null}
   no weight average:
     method: default
     cfg_options: {custom_hooks.3.keep: 0.0}

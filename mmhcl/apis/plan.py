@@ -31,7 +31,7 @@ DEFAULT_CROP = (512, 512)
 DEFAULT_SCALES = (0.8, 1.5)  # around the scale that the model is tested at
 SCALE_LIMITS = (0.75, 1.6)  # a short run can't rehearse a wider range
 BATCH_PIXELS = 100_000  # small crops come in larger batches, up to 8
-PASSES = 2  # a large folder gets a longer run, to be seen about this often
+SMALL_FOLDER = 100  # batches' worth of pixels; a larger folder gets a longer run in proportion
 MAX_STRETCH = 10  # but at most this many times the recipe's length
 OFFLINE_BACKENDS = ('LocalVisBackend', 'TensorboardVisBackend')
 
@@ -73,8 +73,8 @@ def plan_run(
     if math.prod(crop) > 1024 * 768:
         batch = 2
     if iters is None:
-        wanted = PASSES * count * math.prod(shape) / (batch * math.prod(crop))
-        iters = int(np.clip(round(wanted, -1), recipe['iters'], MAX_STRETCH * recipe['iters']))
+        batches = count * math.prod(shape) / (batch * math.prod(crop))
+        iters = round(recipe['iters'] * float(np.clip(batches / SMALL_FOLDER, 1, MAX_STRETCH)))
     optimizer = dict(recipe['optimizer'])
     if optimizer.get('lr') is None:
         optimizer['lr'] = _choose_learning_rate(source, checkpoint)

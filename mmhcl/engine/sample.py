@@ -36,18 +36,16 @@ class TargetSample:
         return map(self.read, self.indices)
 
     def batches(self, count: int, size: int = 4) -> Iterator[Batch]:
-        """``count`` batches of ``size`` crops, cut and rescaled as in training.
-
-        The source's norm statistics were measured on such crops, so these compare with them.
-        """
-        return self._cut(self.view, count * size, size)
+        """``count`` batches of ``size`` crops, at the scale that the model is tested at."""
+        view = RandomCropView(self.view.crop_size, flip=self.view.flip)
+        return self._cut(view, count * size, size)
 
     def whole_batches(self, count: int, multiple: int) -> Iterator[Batch]:
         """Up to ``count`` windows, cut to the typical window's size in steps of ``multiple``."""
         typical = np.median([self.dataset.window_shape(index) for index in self.indices], axis=0)
         shape = np.maximum(typical // multiple * multiple, self.view.crop_size).astype(int).tolist()
-        size = np.clip(16 * np.prod(self.view.crop_size) // np.prod(shape), 3, 8)
-        return self._cut(RandomCropView(shape), min(count, len(self.indices)), int(size))
+        size = 4 if np.prod(shape) <= 2**20 else 2
+        return self._cut(RandomCropView(shape, flip=False), min(count, len(self.indices)), size)
 
     def _cut(self, view: RandomCropView, total: int, size: int) -> Iterator[Batch]:
         for start in range(0, total, size):

@@ -26,7 +26,7 @@ class ResumableSampler(Sampler):
         self.rank, self.world_size = get_dist_info()
 
     def __iter__(self) -> Iterator[int]:
-        current_epoch, order = -1, np.empty(0)
+        current_epoch, order = -1, np.arange(0)
         for position in itertools.count(self.start + self.rank, self.world_size):
             epoch, offset = divmod(position, len(self))
             if epoch != current_epoch:

@@ -52,13 +52,13 @@ class FinalStatisticsHook(Hook):
 
     def after_train_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
         if self.is_last_train_iter(runner):
-            refit_statistics(runner, num_batches=12)
+            refit_statistics(runner, num_batches=24)
 
 
 def refit_statistics(runner: Runner, num_batches: int) -> None:
     """Measure the statistics on crops, like the batches that the weights were trained under."""
     loop = runner.train_loop
-    _move_statistics(loop.model.dense, loop.sample.batches(num_batches, size=8), 1.0)
+    _move_statistics(loop.model.dense, loop.sample.batches(num_batches), 1.0)
 
 
 def _move_statistics(model: nn.Module, batches: Iterable[Batch], amount: float) -> None:

@@ -84,7 +84,7 @@ class GuardHook(StatefulHook):
         if not is_last and not (loop.stepped and loop.steps % self.interval == 0):
             return
         if loop.model.method.batch_statistics and not is_last:
-            refit_statistics(runner, num_batches=2)
+            refit_statistics(runner, num_batches=4)
         table = self._measure(loop, loop.model.dense)
         self._plot(runner, table, iteration)
         if fault := self._fault(loop, table):

@@ -48,7 +48,7 @@ class TeacherHook(StatefulHook):
         teachers: Sequence[dict] = TEACHERS,
         min_support: float | None = 3.0,
         scales: Sequence[float] = (1.0, 1.4),
-        balance: float = 0.4,
+        balance: float = 0.33,
         num_batches: int = 12,
     ) -> None:
         super().__init__()
@@ -111,7 +111,8 @@ class TeacherHook(StatefulHook):
         if not chosen:
             loop.note(
                 f"None of {len(gains)} ways of correcting the images' look made the source clearly "
-                'steadier or surer. Nothing suggests that training would help, so the source is kept.'
+                'steadier or surer. Nothing suggests that training would help, '
+                'so the source is kept.'
             )
             return [], baseline.shares
         best = _describe(loop.findings['teachers'][chosen[0]])
@@ -125,7 +126,7 @@ class TeacherHook(StatefulHook):
         dataset, crop = loop.dataloader.dataset, math.prod(loop.model.view.crop_size)
         trained = 3 * crop * loop.max_iters * loop.dataloader.batch_size * runner.world_size
         budget = trained / sum(scale**2 for _, scale, _ in views)
-        pool = []
+        pool: list[int] = []
         for index in loop.sample.order():
             budget -= math.prod(dataset.window_shape(index))
             if budget < 0 and len(pool) >= 16:

@@ -38,7 +38,7 @@ class Method(nn.Module):
         hisnce: dict | None = None,
         hisst: dict | None = None,
         augment: dict | None = None,
-        batch_statistics: bool = False,
+        batch_statistics: bool = True,
         dropout: bool = True,
     ) -> None:
         super().__init__()

@@ -8,8 +8,9 @@ from mmhcl.registry import METHODS
 
 from .base import Method
 
-# HisNCE starts near log(num_places) and HisST near 0.1, so equal weights would drown the latter.
-HISNCE = dict(loss_weight=0.1)
+# HisNCE starts near log(num_places) and HisST near 0.1. At this weight they are about as large;
+# at a higher one, HisNCE pulls apart places that look alike, such as the sky's.
+HISNCE = dict(loss_weight=0.02)
 
 
 @METHODS.register_module()

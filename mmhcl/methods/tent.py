@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 class Tent(Method):
     """Minimise entropy through the norm layers' scales and shifts, under batch statistics."""
 
-    def __init__(self, batch_statistics: bool = True, dropout: bool = False, **kwargs: Any):
-        super().__init__(batch_statistics=batch_statistics, dropout=dropout, **kwargs)
+    def __init__(self, dropout: bool = False, **kwargs: Any):
+        super().__init__(dropout=dropout, **kwargs)
 
     def freeze(self, model: DenseModel) -> None:
         model.requires_grad_(False)

@@ -55,12 +55,7 @@ class SourceTeacher:
             if key not in curves:
                 curves[key] = fit_tone(self.model, batches, MISMATCHES[self.restore], self.steps)
             self.curve = curves[key]
-        # Statistics settle sooner than the curve does, and in fewer, larger batches.
-        pairs = [batches[start : start + 2] for start in range(0, min(len(batches), 8), 2)]
-        restored = (
-            (self.curve(torch.cat([b.images for b in pair])), torch.cat([b.valid for b in pair]))
-            for pair in pairs
-        )
+        restored = ((self.curve(batch.images), batch.valid) for batch in batches)
         estimate_statistics(self.model, restored, self.norm_amount)
         return self
 
