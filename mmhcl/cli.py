@@ -16,7 +16,11 @@ STACK = ('torch', 'mmengine', 'mmcv', 'mmseg', 'cv2', 'numpy', 'ftfy', 'regex')
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    options = vars(build_parser().parse_args(argv))
+    words = list(sys.argv[1:] if argv is None else argv)
+    if '--nodata' in words[:-1]:  # argparse would take a value such as -3.4e38 for a flag
+        at = words.index('--nodata')
+        words[at : at + 2] = [f'--nodata={words[at + 1]}']
+    options = vars(build_parser().parse_args(words))
     with reporting_mistakes():
         # mmseg warns of its own deprecations on every model that it builds.
         warnings.filterwarnings('ignore', module=r'mmseg|mmengine|mmcv|torch\.')

@@ -90,6 +90,16 @@ def default_device(kind: str) -> Iterator[None]:
         utils.DEVICE = previous
 
 
+@contextmanager
+def iterating(dataloader: Any) -> Iterator[Any]:
+    """Yield a loader's iterator, and end its workers even if they ignore SIGTERM."""
+    iterator = iter(dataloader)
+    try:
+        yield iterator
+    finally:
+        getattr(iterator, '_shutdown_workers', lambda: None)()
+
+
 def start_cpu_process_group(launcher: str) -> None:
     """mmengine's launchers select a GPU, but leave alone a group that is made beforehand."""
     import torch.distributed as dist

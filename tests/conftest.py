@@ -21,6 +21,5 @@ def task(tmp_path):
 @pytest.fixture(autouse=True)
 def unformatted_configs(monkeypatch):
     """mmengine's yapf passes over each config would take most of a tiny run's time."""
-    monkeypatch.setattr(
-        'mmengine.config.config.FormatCode', lambda text, **_: (text, False), raising=False
-    )
+    for module in ('mmengine.config.config', 'yapf.yapflib.yapf_api'):  # by mmengine's version
+        monkeypatch.setattr(f'{module}.FormatCode', lambda text, **_: (text, False), raising=False)

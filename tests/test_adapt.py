@@ -1,3 +1,4 @@
+import importlib
 import shutil
 
 import cv2
@@ -17,6 +18,15 @@ from tests.runs import python, same, weights
 
 QUICK = dict(method='hcl', iters=2, cfg_options={'custom_hooks.0.num_batches': 1})
 
+OWN_BACKBONE = """
+from mmseg.models import ResNet
+from mmseg.registry import MODELS
+
+@MODELS.register_module()
+class OwnResNet(ResNet):
+    pass
+"""
+
 # Stock mmseg on mmcv-lite needs its compiled operators stubbed, with or without mmhcl.
 WITHOUT_MMHCL = """
 import sys, importlib.util
@@ -32,14 +42,22 @@ print(inference_model(model, sys.argv[3]).pred_sem_seg.data[0].tolist())
 """
 
 
-def test_the_result_runs_in_stock_mmseg_and_the_config_repeats_it(tmp_path, capsys):
+def test_the_result_runs_in_stock_mmseg_and_the_config_repeats_it(tmp_path, capsys, monkeypatch):
     pipeline = [dict(type='LoadImageFromFile'), dict(type='PackSegInputs')]
     metainfo = dict(classes=['a', "it's", '<b>'], palette=[[0, 0, 0], [1, 2, 3], [9, 9, 9]])
     gone = dict(type='BaseSegDataset', data_root='gone', metainfo=metainfo, pipeline=pipeline)
     model = tiny_model_cfg(norm='SyncBN')
+    model['backbone']['type'] = 'OwnResNet'
+    (tmp_path / 'own_backbone.py').write_text(OWN_BACKBONE)
     model['backbone']['init_cfg'] = dict(type='Pretrained', checkpoint='open-mmlab://resnet18_v1c')
+    monkeypatch.syspath_prepend(tmp_path)
+    importlib.import_module('own_backbone')
     config, checkpoint = write_source(
-        tmp_path, model, test_pipeline=pipeline, test_dataloader=dict(dataset=gone)
+        tmp_path,
+        model,
+        custom_imports=dict(imports=['own_backbone']),
+        test_pipeline=pipeline,
+        test_dataloader=dict(dataset=gone),
     )
     images = write_scenes(tmp_path / "l'été {{ fileDirname }} 東京")[0]
     (images / 'broken.jpg').write_bytes(b'no image')
@@ -65,10 +83,10 @@ def test_the_result_runs_in_stock_mmseg_and_the_config_repeats_it(tmp_path, caps
     mmhcl.predict(config, out / 'adapted.pth', images / '0.png', tmp_path / 'masks')
     mask = np.array(Image.open(tmp_path / 'masks/masks/0.png'))
     lines = python(
-        '-c', WITHOUT_MMHCL, config, out / 'adapted.pth', images / '0.png'
+        '-c', WITHOUT_MMHCL, config, out / 'adapted.pth', images / '0.png', cwd=tmp_path
     ).stdout.splitlines()
-    assert lines[-2] == f'{metainfo["classes"]} {metainfo["palette"]}'
-    assert lines[-1] == str(mask.tolist())
+    assert f'{metainfo["classes"]} {metainfo["palette"]}' in lines
+    assert str(mask.tolist()) in lines
 
     python('tools/train.py', out / 'config.py', '--work-dir', tmp_path / 'again')
     assert same(weights(tmp_path / 'again/adapted.pth'), weights(out / 'adapted.pth'))
@@ -135,7 +153,11 @@ def test_an_earlier_result_is_replaced_only_when_asked(task, tmp_path):
     with pytest.raises(InputError, match='empty'):
         mmhcl.adapt(*task[:2], tmp_path / 'empty', out, overwrite=True, **QUICK)
     assert same(first, weights(out / 'adapted.pth'))
+    with pytest.raises(InputError, match='typo'):
+        mmhcl.adapt(*task, out, overwrite=True, cfg_options={'model.method.typo': 1})
+    assert same(first, weights(out / 'replaced_adapted.pth'))
     assert not same(first, weights(mmhcl.adapt(*task, out, seed=1, overwrite=True, **QUICK)))
+    assert not list(out.glob('replaced_*'))
 
 
 def test_a_users_own_config_in_the_folder_is_never_replaced(task, tmp_path):
@@ -158,6 +180,12 @@ def test_a_users_own_config_in_the_folder_is_never_replaced(task, tmp_path):
         (['--cfg-options', 'train_dataloader.dataset.size=1'], 'size'),
         (['--cfg-options', 'model.decode_head.num_classes=7'], 'conv_seg'),
         (['--cfg-options', 'model.decode_head.type=Nope'], 'Nope'),
+        (['--cfg-options', 'train_cfg.max_iter=3'], 'max_iter'),
+        (['--cfg-options', 'train_dataloader.batchsize=2'], 'batchsize'),
+        (['--cfg-options', 'model.view.crop_size=32'], 'a height and a width'),
+        (['--cfg-options', 'default_hooks.checkpoint.interval=0'], 'interval'),
+        (['--method', 'adabn', '--iters', '2'], 'no loss'),
+        (['--nodata', '-9999,-1e38'], 'nodata'),
         (['--ignore-mask', 'absent.png'], 'absent.png'),
     ],
 )

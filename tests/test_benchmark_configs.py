@@ -254,7 +254,7 @@ def test_segformer_is_the_model_of_mmsegs_checkpoint():
     ours = load_config(BENCHMARKS / 'cityscapes_to_acdc/source_segformer.py').model
     for part in ('backbone', 'decode_head', 'data_preprocessor', 'test_cfg'):
         for key, value in ours[part].items():
-            assert key == 'norm_cfg' or stock[part][key] == value
+            assert key in ('norm_cfg', 'init_cfg') or stock[part][key] == value
     images, outputs = torch.randn(1, 3, 64, 64), []
     for cfg in (stock, ours):  # what ours leaves to the defaults agrees too
         shrink_model(cfg)

@@ -147,7 +147,8 @@ def test_a_model_of_fixed_size_is_slid_over_any_image(world, size):
     images = 255 * torch.rand(1, 3, *size, generator=torch.Generator().manual_seed(0))
     with torch.no_grad():
         logits = model.infer(images)
-        assert logits.shape[2:] == size
+        assert logits.shape[2:] == (round(size[0] / 4), round(size[1] / 4))
         if size == (32, 80):  # windows start at 0, 24 and 48
-            first = model.resize(model(images[..., :32]).logits, (32, 32))
-            torch.testing.assert_close(logits[..., :24], first[..., :24])
+            first, last = model(images[..., :32]).logits, model(images[..., 48:]).logits
+            torch.testing.assert_close(logits[..., :6], first[..., :6])
+            torch.testing.assert_close(logits[..., -6:], last[..., -6:])

@@ -69,6 +69,23 @@ def test_a_signal_saves_first(task, tmp_path, number):
     assert same(weights(resumed.model), weights(unbroken.model))
 
 
+def test_a_signal_to_every_process_saves_first_although_the_loader_has_workers(task, tmp_path):
+    settings, out = options('hcl', 100_000), tmp_path / 'out'
+    settings['cfg_options']['train_dataloader.num_workers'] = 1
+
+    def adapt_in_a_group_of_its_own():
+        os.setpgrp()
+        mmhcl.adapt(*task, out, **settings)
+
+    process = multiprocessing.get_context('fork').Process(target=adapt_in_a_group_of_its_own)
+    process.start()
+    wait_for_a_checkpoint(process, out)
+    os.killpg(process.pid, signal.SIGTERM)
+    process.join()
+    assert process.exitcode == 128 + signal.SIGTERM
+    assert 'Interrupted. Saved' in next(out.glob('run/*/*.log')).read_text()
+
+
 @pytest.mark.parametrize('finished', [True, False])
 def test_resuming_with_other_inputs_is_refused(task, tmp_path, finished):
     out, settings = tmp_path / 'out', options('hcl', 3)

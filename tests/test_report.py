@@ -164,7 +164,7 @@ def test_a_guard_that_saw_no_training_checked_nothing(task, tmp_path):
 
 
 def test_training_that_moves_no_weight_keeps_the_source(task, tmp_path):
-    options = {'optim_wrapper.optimizer.lr': 0.0}
+    options = {'optim_wrapper.optimizer.lr': 0.0, 'model.method.batch_statistics': False}
     train(run_config(task, tmp_path / 'run', 'SelfTraining', (), iters=1, **options))
     assert same(weights(tmp_path / 'run/adapted.pth'), weights(task[1]))
     assert read_report(tmp_path / 'run')['verdict'] == 'kept_source'
@@ -186,7 +186,7 @@ def test_five_float_bands_with_nan_as_nodata(tmp_path):
     state['backbone.conv1.weight'] = state['backbone.conv1.weight'][:, [0, 1, 2, 0, 1]]
     torch.save(dict(state_dict=state), checkpoint)
     model['backbone']['in_channels'] = 5
-    model['data_preprocessor'].update(mean=[0.5] * 5, std=[0.3] * 5, bgr_to_rgb=False)
+    model['data_preprocessor'].update(mean=[0.5], std=[0.3], bgr_to_rgb=False)
     config.write_text(f'model = {model!r}')
     ramp = np.repeat(np.tile(np.linspace(0, 1, 48, dtype='f4'), (40, 1))[..., None], 5, 2)
     ramp[:16] = np.nan

@@ -144,7 +144,7 @@ def test_mixed_precision_runs_on_the_cpu(task, tmp_path):
         stem.register_forward_hook(lambda *args: kinds.append(args[2].dtype))
         assert outputs['loss'].dtype == torch.float32 and outputs['loss'].isfinite()
 
-    options = {'optim_wrapper.type': 'BFloat16OptimWrapper'}
+    options = {'optim_wrapper.type': 'BFloat16OptimWrapper', 'model.method.batch_statistics': False}
     train(run_config(task, tmp_path / 'run', iters=2, **options), watch)
     assert kinds == [torch.bfloat16]
 
@@ -173,6 +173,7 @@ def test_a_pooling_head_trains_under_batch_statistics_on_single_crops(tmp_path):
 def test_hisnce_samples_as_few_places_of_a_2048_by_1024_image(tmp_path):
     task = *write_source(tmp_path), write_scenes(tmp_path, count=1, size=(1024, 2048))[0]
     options = {'train_dataloader.batch_size': 1, 'model.view': dict(crop_size=(1024, 2048))}
+    options['model.method.batch_statistics'] = False
     shapes = []
 
     def watch(module, inputs):

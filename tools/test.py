@@ -33,7 +33,7 @@ def main() -> None:
         raise InputError(f'{args.config} has no test_dataloader. Use mmhcl evaluate instead.')
     cfg.model = cfg.model.get('segmentor', cfg.model)
     cfg.update(launcher=args.launcher, load_from=None, resume=False)
-    cfg.work_dir = args.work_dir or cfg.get('work_dir') or f'work_dirs/{Path(args.config).stem}'
+    cfg.work_dir = args.work_dir or f'work_dirs/{Path(args.config).stem}/test'
     with running(cfg, choose_device(None)) as runner:
         model = runner.model.module if is_model_wrapper(runner.model) else runner.model
         load_strictly(model, args.checkpoint)

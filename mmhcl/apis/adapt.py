@@ -11,10 +11,11 @@ from typing import Any
 import torch
 from mmengine import Config
 from mmengine.dist import barrier, is_main_process
+from mmengine.registry import MODELS
 
 from mmhcl.engine.launch import choose_device, enable_amp, join_ranks, running
 from mmhcl.engine.loop import build_dataset
-from mmhcl.errors import InputError
+from mmhcl.errors import InputError, building
 from mmhcl.io.checkpoint import file_sha256, load_strictly, read_checkpoint
 from mmhcl.io.wording import cause
 from mmhcl.seg.configs import load_config
@@ -94,7 +95,9 @@ def adapt(
         del cfg.default_hooks['pictures']
 
     # The images are checked before an earlier run is touched.
-    targets = build_dataset(cfg, cfg.model.view.crop_size)
+    with building('model.view'):
+        view = MODELS.build({'type': 'RandomCropView', **cfg.model.view})
+    targets = build_dataset(cfg, view.crop_size)
     resuming = resume and (folder.is_started or folder.adapted.exists())
     if resuming:
         folder.check_same_run(cfg)
@@ -115,6 +118,8 @@ def adapt(
         hook.out_dir = str(out)
     with running(cfg, chosen_device, quiet=True, dataset=targets) as runner:
         runner.train()
+    if is_main_process():
+        folder.end()
     for entry in targets.skipped:
         _say(f'Skipped {entry["name"]}: {entry["reason"]}')
     _say(f'Used {len(targets.files)} images and skipped {len(targets.skipped)}.')

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 import os
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -79,7 +80,7 @@ def plan_run(
     if optimizer.get('lr') is None:
         optimizer['lr'] = _choose_learning_rate(source, checkpoint)
 
-    imports = [*_imports(source), *_imports(recipe)]
+    imports = [name for name in (*_imports(source), *_imports(recipe)) if name in sys.modules]
     settings = dict(
         default_scope=source.default_scope,
         custom_imports=dict(imports=list(dict.fromkeys(['mmhcl', *imports]))),
@@ -116,6 +117,9 @@ def plan_run(
         visualizer=dict(type='Visualizer', vis_backends=_backends(source)),
         randomness=dict(seed=seed),
     )
+    if imports:  # so that the run's config finds the user's modules from wherever it lies
+        folders = [*source.get('import_folders', []), *recipe.get('import_folders', [])]
+        settings['import_folders'] = list(dict.fromkeys(folders))
     return Config(copy.deepcopy(settings))
 
 

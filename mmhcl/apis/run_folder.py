@@ -16,8 +16,24 @@ from mmhcl.io.config_text import config_text
 
 HEADER = '# Written by mmhcl adapt. Repeat the run with tools/train.py.\n'
 # These may change on resume: files move (their content is checked), and so do machines.
-MOVABLE = ('source_checkpoint', 'images', 'ignore_mask', 'cache_dir', 'batch_size', 'num_workers')
-RESUMED_AS_IS = ('model', 'train_dataloader', 'train_cfg', 'custom_hooks', 'randomness')
+MOVABLE = (
+    'source_checkpoint',
+    'images',
+    'ignore_mask',
+    'cache_dir',
+    'batch_size',
+    'num_workers',
+    'pin_memory',
+    'loss_scale',
+)
+RESUMED_AS_IS = (
+    'model',
+    'train_dataloader',
+    'train_cfg',
+    'param_scheduler',
+    'custom_hooks',
+    'randomness',
+)
 
 
 class RunFolder:
@@ -36,7 +52,8 @@ class RunFolder:
             raise InputError(f'The output folder {self.path} is a file.')
         if images.is_dir() and self.path.resolve().is_relative_to(images.resolve()):
             raise InputError(f'The output folder {self.path} is among the images. Choose another.')
-        outputs = [path.resolve() for path in (*self.results, self.config, self.work_dir)]
+        files = (*self.results, self.config)
+        outputs = [p.resolve() for p in (*files, *map(self._set_aside, files), self.work_dir)]
         for given in (config, checkpoint, images):
             if any(given.resolve().is_relative_to(output) for output in outputs):
                 raise InputError(f'The run would overwrite its input {given}. Use another --out.')
@@ -68,12 +85,23 @@ class RunFolder:
                 )
 
     def begin(self, cfg: Config) -> None:
-        """Replace any earlier run with one of ``cfg``."""
+        """Make way for a run of ``cfg``. Earlier results stay until it has its own."""
         if self.work_dir.exists():
             shutil.rmtree(self.work_dir)
-        for path in self.results:
-            path.unlink(missing_ok=True)
+        if self.adapted.exists():  # its name would tell that the new run is finished
+            for path in (*self.results, self.config):
+                if path.exists():
+                    path.replace(self._set_aside(path))
         self.write_config(cfg)
+
+    def end(self) -> None:
+        """Remove the results that the finished run replaces."""
+        for path in (*self.results, self.config):
+            self._set_aside(path).unlink(missing_ok=True)
+
+    @staticmethod
+    def _set_aside(path: Path) -> Path:
+        return path.with_name(f'replaced_{path.name}')
 
     def write_config(self, cfg: Config) -> None:
         try:
@@ -83,7 +111,8 @@ class RunFolder:
 
 
 def _settings(cfg: Config) -> dict:
-    return {key: cfg[key] for key in RESUMED_AS_IS} | dict(optimizer=cfg.optim_wrapper.optimizer)
+    optimising = {key: value for key, value in cfg.optim_wrapper.items() if key != 'type'}
+    return {key: cfg[key] for key in RESUMED_AS_IS} | dict(optim_wrapper=optimising)
 
 
 def _leaves(value: Any, key: str = '') -> Iterator[tuple[str, str]]:

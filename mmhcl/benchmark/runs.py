@@ -35,11 +35,12 @@ def run_all(runs: Sequence[Run], out: Path, jobs: int = 1) -> None:
     """Do the runs that have no good result yet, ``jobs`` at a time."""
     waiting = [run for run in runs if (read_result(run, out) or {}).get('status') != 'done']
     active: dict[Any, tuple[Run, Any]] = {}
+    # Forking spares each run the seconds that importing the stack takes, but CUDA forbids it.
+    context: Any = multiprocessing.get_context('spawn' if torch.cuda.is_available() else 'fork')
     while waiting or active:
         while waiting and len(active) < jobs:
             run = waiting.pop(0)
-            # Forking spares each run the seconds that importing the stack takes.
-            process = multiprocessing.get_context('fork').Process(target=_work, args=(run, out))
+            process = context.Process(target=_work, args=(run, out))
             process.start()
             active[process.sentinel] = run, process
         for sentinel in wait(list(active)):

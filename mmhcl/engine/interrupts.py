@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from mmengine.registry import FUNCTIONS
+
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
@@ -30,3 +32,10 @@ def deferred_signals() -> Iterator[list[int]]:
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+
+
+@FUNCTIONS.register_module()
+def leave_signals_to_main_process(worker_id: int) -> None:
+    """Launchers signal every process. If a loader's worker died, the run would fail unsaved."""
+    for number in SIGNALS:
+        signal.signal(number, signal.SIG_IGN)

@@ -43,6 +43,8 @@ def enable_amp(cfg: Config, device: torch.device) -> None:
     """Use bfloat16, or float16 with loss scaling on GPUs that lack it."""
     if device.type == 'cpu' or torch.cuda.get_device_capability(device)[0] >= 8:
         cfg.optim_wrapper.type = 'BFloat16OptimWrapper'
+        for key in ('loss_scale', 'dtype', 'use_fsdp'):  # of an inherited AmpOptimWrapper
+            cfg.optim_wrapper.pop(key, None)
     else:
         cfg.optim_wrapper.update(type='AmpOptimWrapper', loss_scale='dynamic')
 
@@ -69,6 +71,10 @@ def running(
     """
     # Runners that start in the same second would otherwise share their logs.
     cfg.setdefault('experiment_name', f'{Path(cfg.filename or "run").stem}_{next(_RUN_NUMBERS)}')
+    if cfg.filename and Path(cfg.filename).resolve().parent == Path(cfg.work_dir).resolve():
+        raise InputError(
+            f'The run would write its config over {cfg.filename}. Use another work_dir.'
+        )
     if cfg.get('launcher', 'none') != 'none':
         cfg.setdefault('model_wrapper_cfg', dict(type='AnyDeviceDDP'))
         if device.type == 'cpu':
@@ -86,6 +92,8 @@ def running(
             runner = _build_quietly(cfg) if quiet else _build(cfg)
             if dataset is not None:
                 compat.set_training_set(runner, dataset)
+                with building('train_cfg'):
+                    runner.train_loop  # noqa: B018 (it is built on first use)
             yield runner
         except torch.cuda.OutOfMemoryError as error:
             raise InputError(

@@ -53,8 +53,14 @@ class AdaptLoop(BaseLoop):
         dataset = dataloader['dataset']
         if isinstance(dataset, dict):
             dataset = build_dataset(runner.cfg, self.model.view.crop_size)
-        sampler = dict(type='ResumableSampler')
-        super().__init__(runner, {**dataloader, 'dataset': dataset, 'sampler': sampler})
+        fixed = dict(
+            dataset=dataset,
+            sampler=dict(type='ResumableSampler'),
+            worker_init_fn=dict(type='leave_signals_to_main_process'),
+            persistent_workers=False,  # there is only one pass
+        )
+        with building('train_dataloader'):
+            super().__init__(runner, {**dataloader, **fixed})
         self.max_iters, self.max_epochs = max_iters, 1
         self.val_interval = val_interval
         self._iter = self._epoch = 0  # the Runner writes these on resume
@@ -94,9 +100,8 @@ class AdaptLoop(BaseLoop):
 
         self.dataloader.sampler.seed = runner.seed
         self.dataloader.sampler.start = self._position()
-        batches = iter(self.dataloader)
         runner.model.train()
-        with deferred_signals() as signals:
+        with deferred_signals() as signals, compat.iterating(self.dataloader) as batches:
             while self._iter < self.max_iters and not self.stop_training:
                 self.run_iter(next(batches))
                 if self.val_interval and self._iter % self.val_interval == 0:
@@ -119,7 +124,10 @@ class AdaptLoop(BaseLoop):
 
         with runner.optim_wrapper.optim_context(runner.model):
             data = self.model.data_preprocessor(data_batch, True)
-            loss, outputs = self.model.parse_losses(runner.model(**data, seeds=seeds, mode='loss'))
+            terms = runner.model(**data, seeds=seeds, mode='loss')
+        if not any('loss' in key for key in terms):
+            raise InputError('This method has no loss to train with. Give it 0 iterations.')
+        loss, outputs = self.model.parse_losses(terms)
         self._update(loss)
         runner.call_hook(
             'after_train_iter', batch_idx=self._iter, data_batch=data_batch, outputs=outputs

@@ -25,8 +25,9 @@ class TargetSample:
         return np.random.default_rng(self.seed).permutation(len(self.dataset)).tolist()
 
     def keep(self, indices: Collection[int]) -> None:
-        """Narrow the sample to these windows, unless that would leave none."""
-        self.indices = [index for index in self.indices if index in indices] or self.indices
+        """Draw the sample from these windows only, unless that would leave none."""
+        kept = set(indices)
+        self.indices = [i for i in self.order() if i in kept][:MAX_WINDOWS] or self.indices
 
     def read(self, index: int) -> Window:
         item = self.dataset[index]
@@ -39,6 +40,10 @@ class TargetSample:
         """``count`` batches of ``size`` crops, at the scale that the model is tested at."""
         view = RandomCropView(self.view.crop_size, flip=self.view.flip)
         return self._cut(view, count * size, size)
+
+    def training_batches(self, count: int, size: int = 4) -> Iterator[Batch]:
+        """The same, but rescaled as in training, as the crops behind stored statistics were."""
+        return self._cut(self.view, count * size, size)
 
     def whole_batches(self, count: int, multiple: int) -> Iterator[Batch]:
         """Up to ``count`` windows, cut to the typical window's size in steps of ``multiple``."""

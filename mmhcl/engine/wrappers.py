@@ -37,4 +37,7 @@ class AnyDeviceDDP(MMDistributedDataParallel):
         kwargs['device_ids'] = None if device.type == 'cpu' else [device.index]
         kwargs.setdefault('broadcast_buffers', False)
         kwargs.setdefault('find_unused_parameters', True)
+        for layer in module.modules():  # mmseg's checkpointing can't work with that search
+            if getattr(layer, 'with_cp', False):
+                layer.with_cp = False  # type: ignore[assignment]
         super().__init__(module=module, **kwargs)

@@ -7,7 +7,6 @@ from typing import Any
 
 from mmengine import Config
 from mmengine.dist import barrier, is_main_process
-from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 from mmengine.runner import Runner
 
@@ -73,7 +72,7 @@ class RunStateHook(StatefulHook):
 
 
 @HOOKS.register_module()
-class AtomicCheckpointHook(Hook):
+class AtomicCheckpointHook(StatefulHook):
     """Writes ``iter_N.pth`` so that a kill at any moment leaves a whole run to resume.
 
     Args:
@@ -84,15 +83,21 @@ class AtomicCheckpointHook(Hook):
     priority = 'VERY_LOW'
 
     def __init__(self, interval: int = 100, max_keep_ckpts: int = 1) -> None:
+        super().__init__('checkpoints')
+        if interval < 1:
+            raise ValueError(f'interval must be positive, not {interval}')
         self.interval = interval
         self.max_keep_ckpts = max_keep_ckpts
         self._saved_at = -1
         self._kept: list[Path] = []  # only this run's own files are ever removed
 
-    def before_train(self, runner: Runner) -> None:
-        if runner.iter:
-            self._saved_at = runner.iter
-            self._kept = [Path(runner.work_dir) / f'iter_{runner.iter}.pth']
+    def resume(self, runner: Runner, state: dict) -> None:
+        self._saved_at = runner.iter
+        names = dict.fromkeys([*state['kept'], f'iter_{runner.iter}.pth'])
+        self._kept = [Path(runner.work_dir) / Path(name).name for name in names]
+
+    def state(self, runner: Runner) -> dict:
+        return dict(kept=[path.name for path in self._kept])
 
     def after_train_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
         # Accumulated gradients aren't saved, so a checkpoint waits for an optimiser step.

@@ -46,6 +46,8 @@ class GuardHook(StatefulHook):
         self, interval: int = 50, tolerance: float = 0.15, patience: int = 3, num_batches: int = 6
     ) -> None:
         super().__init__()
+        if min(interval, patience, num_batches) < 1:
+            raise ValueError('interval, patience and num_batches must be positive')
         self.interval = interval
         self.tolerance = tolerance
         self.patience = patience

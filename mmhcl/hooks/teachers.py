@@ -19,6 +19,7 @@ from mmhcl.teachers.screening import is_blank
 
 from .base import StatefulHook
 
+FIT_PIXELS = 2 * 512 * 512
 TEACHERS = (
     dict(restore='norms', norm_amount=0.0),
     dict(restore='norms', norm_amount=1.0),
@@ -48,7 +49,7 @@ class TeacherHook(StatefulHook):
         teachers: Sequence[dict] = TEACHERS,
         min_support: float | None = 3.0,
         scales: Sequence[float] = (1.0, 1.4),
-        balance: float = 0.33,
+        balance: float = 0.4,
         num_batches: int = 12,
     ) -> None:
         super().__init__()
@@ -88,7 +89,10 @@ class TeacherHook(StatefulHook):
     def _choose(self, runner: Runner) -> tuple[list[SourceTeacher], torch.Tensor]:
         """The candidates that the evidence supports, and the class shares that they see."""
         loop = runner.train_loop
-        source, batches = loop.model.dense, list(loop.sample.batches(self.num_batches))
+        # Fitting a curve keeps a whole graph in fp32, so large crops come in smaller batches.
+        size = min(max(FIT_PIXELS // math.prod(loop.model.view.crop_size), 1), 4)
+        source = loop.model.dense
+        batches = list(loop.sample.training_batches(4 * self.num_batches // size, size))
         candidates = [MODELS.build({'type': 'SourceTeacher', **one}) for one in self.teachers]
         candidates = [teacher for teacher in candidates if teacher.suits(source)]
         runner.logger.info(f'Trying {len(candidates)} teachers against the source.')

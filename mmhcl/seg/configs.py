@@ -131,7 +131,8 @@ def import_custom_modules(cfg: Config, path: Path) -> None:
     if not cfg.get('custom_imports'):
         return
     # An installed command, unlike `python train.py`, has no project folder on its path.
-    folders = [os.getcwd(), str(path.absolute().parent)]
+    folders = [os.getcwd(), str(path.absolute().parent), *cfg.get('import_folders', [])]
+    cfg.import_folders = list(dict.fromkeys(folders))
     sys.path.extend(folder for folder in dict.fromkeys(folders) if folder not in sys.path)
     try:
         import_modules_from_strings(**cfg.custom_imports)

@@ -64,20 +64,27 @@ class DenseModel(nn.Module):
         return logits.flip(3) if flip else logits
 
     def _slide(self, images: Tensor) -> Tensor:
-        """Mean logits of the fewest crop-sized windows that cover the images."""
-        (height, width), (rows, columns) = images.shape[2:], self.crop_size
-        padding = 0, max(columns - width, 0), 0, max(rows - height, 0)
+        """Mean logits of the fewest crop-sized windows that cover the images.
+
+        They stay at about the head's resolution, since full size takes gigabytes at 150 classes.
+        """
+        size, (rows, columns) = images.shape[2:], self.crop_size
+        padding = 0, max(columns - size[1], 0), 0, max(rows - size[0], 0)
         images = F.pad(images, padding, mode='replicate')
-        total, counts = None, images.new_zeros(images.shape[2:])
+        total = counts = None
         for top, left in itertools.product(*map(_starts, images.shape[2:], self.crop_size)):
-            area = ..., slice(top, top + rows), slice(left, left + columns)
-            logits = self.resize(self(images[area]).logits, self.crop_size)
-            if total is None:
+            logits = self(images[..., top : top + rows, left : left + columns]).logits
+            zoom = logits.shape[2] / rows, logits.shape[3] / columns
+            if total is None or counts is None:
+                counts = logits.new_zeros(_zoomed(images.shape[2:], zoom))
                 total = logits.new_zeros(*logits.shape[:2], *counts.shape)
+            y, x = _zoomed((top, left), zoom)
+            area = ..., slice(y, y + logits.shape[2]), slice(x, x + logits.shape[3])
             total[area] += logits
             counts[area] += 1
-        assert total is not None
-        return (total / counts)[..., :height, :width]
+        assert total is not None and counts is not None
+        height, width = _zoomed(size, zoom)
+        return total.div_(counts.clamp_min(1))[..., : max(height, 1), : max(width, 1)]
 
     def decide(self, logits: Tensor) -> Tensor:
         """The classes that the stock model picks from logits along axis 1."""
@@ -138,3 +145,7 @@ class DenseModel(nn.Module):
 def _starts(length: int, window: int) -> list[int]:
     count = math.ceil(length / window)
     return [step * (length - window) // max(count - 1, 1) for step in range(count)]
+
+
+def _zoomed(point: Sequence[int], zoom: Sequence[float]) -> list[int]:
+    return [math.floor(a * b + 0.5) for a, b in zip(point, zoom, strict=True)]

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import itertools
+import math
 import zlib
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from mmhcl.views import Batch, Window
 
 from .teacher import SourceTeacher
 
+MAX_SCORES = 2**25  # with many classes, labels are decided on a coarser grid to bound memory
 View = tuple[SourceTeacher, float, bool]  # who looks, at what scale, and whether mirrored
 
 
@@ -33,10 +37,13 @@ def label_window(window: Window, views: Sequence[View], log_prior: Tensor) -> Te
     """The (H, W) classes of the views' mean probability, over ``exp(log_prior)``."""
     model, image = views[0][0].model, window.image[None].float()
     maps = [teacher(image, scale, flip) for teacher, scale, flip in views]
-    size = max(logits.shape[2:] for logits in maps)
-    mean = torch.stack([model.resize(logits, size).softmax(1) for logits in maps]).mean(0)
+    finest = max(logits.shape[2:] for logits in maps)
+    mean: Any = sum(model.resize(logits, finest).softmax(1) / len(maps) for logits in maps)
     scores = mean.clamp_min(1e-12).log() - log_prior[:, None, None]
-    return model.decide(model.resize(scores, window.valid.shape))[0]
+    shrink = min(math.sqrt(MAX_SCORES / len(log_prior) / window.valid.numel()), 1)
+    size = [math.ceil(side * shrink) for side in window.valid.shape]
+    labels = model.decide(model.resize(scores, size))
+    return F.interpolate(labels[None].float(), window.valid.shape, mode='nearest-exact')[0, 0]
 
 
 class PseudoLabels:

@@ -30,7 +30,7 @@ class RandomCropView:
         scale_range: Sequence[float] = (1.0, 1.0),
         flip: bool = True,
     ) -> None:
-        if len(crop_size) != 2 or min(crop_size) < 1:
+        if np.shape(crop_size) != (2,) or min(crop_size) < 1:
             raise ValueError(f'crop_size must be a height and a width, not {crop_size}')
         if not 0 < scale_range[0] <= scale_range[1]:
             raise ValueError(f'scale_range must be positive and rising, not {scale_range}')
