@@ -230,7 +230,7 @@ def test_examples_are_typical_or_most_changed_and_never_blank():
 def test_suggestions_are_distinct_images_with_content():
     windows = [change_of(f'{index // 3}.tif', index) for index in range(45)]
     names = suggest_images([change_of('blank', 22, is_blank=True), *windows])
-    assert len(set(names)) == len(names) == 10 and 'blank' not in names
+    assert names == [f'{index}.tif' for index in range(10)]
     assert suggest_images(windows[:3]) == ['0.tif']
     assert suggest_images([change_of('blank', 0, is_blank=True)]) == ['blank']
 

@@ -6,9 +6,8 @@ import yaml
 
 import mmhcl
 from mmhcl import InputError
-from mmhcl.report.choices import representatives
 from tests.helpers import write_scenes, write_source
-from tools.study_suggestions import study, table_row, trial_differences
+from tools.study_suggestions import representatives, study, table_row, trial_differences
 
 
 def test_representatives_hold_each_kind_of_image_in_its_proportion():

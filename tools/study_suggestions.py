@@ -24,7 +24,6 @@ from mmhcl.evaluation.pairing import pair_labels
 from mmhcl.evaluation.scores import class_areas, confusion_matrix, mean_iou_present
 from mmhcl.io.images import find_images
 from mmhcl.report.changes import changed_share
-from mmhcl.report.choices import representatives
 from mmhcl.seg.configs import load_config
 from mmhcl.seg.inference import Predictor
 from mmhcl.seg.label_conventions import dataset_label_space, label_suffixes
@@ -33,10 +32,32 @@ COUNT, POOL = 10, 48
 SOURCE = 'source'
 # Each takes the pool's N x 3 x K areas of one prediction against the other, in random order.
 STRATEGIES = {
-    'suggested': lambda areas: representatives(areas, COUNT),
-    'random': lambda areas: list(range(COUNT)),
+    'representative': lambda areas: representatives(areas, COUNT),
+    'random': lambda areas: list(range(COUNT)),  # what the report suggests
     'most changed': lambda areas: np.argsort([-changed_share(one) for one in areas])[:COUNT],
 }
+
+
+def representatives(areas: np.ndarray, count: int) -> list[int]:
+    """Images that together keep, lose and gain each class as all the images do.
+
+    Each is chosen to bring the mean of those chosen nearest to the mean of all (herding).
+
+    Args:
+        areas: N x 3 x K pixels of each class: in both predictions, before, and after.
+    """
+    both, before, after = np.moveaxis(areas.astype(float), 1, 0)
+    parts = np.stack([both, before - both, after - both], 1)
+    union = parts.sum(1).mean(0)
+    # Classes count alike, as in mIoU, but a few stray pixels must not steer the choice.
+    features = (parts / (union + 0.002 * union.sum() + 1e-9)).reshape(len(areas), -1)
+    features -= features.mean(0)
+    chosen: list[int] = []
+    for _ in range(min(count, len(areas))):
+        errors = np.square(features + features[chosen].sum(0)).sum(1)
+        errors[chosen] = np.inf
+        chosen.append(int(errors.argmin()))
+    return chosen
 
 
 def measure(paths: dict[str, str], checkpoints: dict[str, Path]) -> tuple[dict, dict]:

@@ -25,34 +25,11 @@ def choose_examples(changes: Sequence[Change], count: int = 4) -> dict[str, list
 
 
 def suggest_images(changes: Sequence[Change], count: int = 10) -> list[str]:
-    """The names of the images whose labels would best compare the two models."""
-    areas: dict[str, np.ndarray] = {}
-    for change in _with_content(changes):
-        areas[change.name] = areas.get(change.name, 0) + change.areas
-    names = list(areas)
-    return [names[index] for index in representatives(np.stack(list(areas.values())), count)]
+    """The first images of a random sample that aren't blank.
 
-
-def representatives(areas: np.ndarray, count: int) -> list[int]:
-    """Images that together keep, lose and gain each class as all the images do.
-
-    Each is chosen to bring the mean of those chosen nearest to the mean of all (herding).
-
-    Args:
-        areas: N x 3 x K pixels of each class: in both predictions, before, and after.
+    Choosing by the predictions picked the better model no more often: see docs/report.md.
     """
-    both, before, after = np.moveaxis(areas.astype(float), 1, 0)
-    parts = np.stack([both, before - both, after - both], 1)
-    union = parts.sum(1).mean(0)
-    # Classes count alike, as in mIoU, but a few stray pixels must not steer the choice.
-    features = (parts / (union + 0.002 * union.sum() + 1e-9)).reshape(len(areas), -1)
-    features -= features.mean(0)
-    chosen: list[int] = []
-    for _ in range(min(count, len(areas))):
-        errors = np.square(features + features[chosen].sum(0)).sum(1)
-        errors[chosen] = np.inf
-        chosen.append(int(errors.argmin()))
-    return chosen
+    return list(dict.fromkeys(change.name for change in _with_content(changes)))[:count]
 
 
 def _with_content(changes: Sequence[Change]) -> Sequence[Change]:

@@ -201,7 +201,10 @@ def _suggestions(record: Record) -> Markup:
     if not _is_kept(record):
         command += f' --against {_quote(record["source"]["checkpoint"])}'
         outcome = 'for the difference from the source, with an interval'
-    note = f'Label these images, put the labels in a folder, and run the command {outcome}.'
+    note = (
+        'These images were drawn at random, so that they make a fair test. Label them, put the '
+        f'labels in a folder, and run the command {outcome}.'
+    )
     names = _list('ol', map(clip, record['suggested_images']), class_='names')
     card = tag('div', names, tag('pre', command), class_='card')
     return _section('labels', 'Check it with a few labels', note, card)
