@@ -21,9 +21,20 @@ PRIOR_COUNT = 8
 
 
 def batch_norms(model: nn.Module) -> list[Any]:
-    """The model's BatchNorm layers, of any kind, that keep running statistics."""
+    """The model's BatchNorm layers, of any kind, whose running statistics describe the source."""
     layers = [layer for layer in model.modules() if isinstance(layer, _BatchNorm)]
-    return [layer for layer in layers if layer.running_mean is not None]
+    layers = [layer for layer in layers if layer.running_mean is not None]
+    return [layer for layer in layers if not getattr(layer, 'was_frozen', False)]
+
+
+def mark_frozen(model: nn.Module) -> None:
+    """Set aside the layers that the stock model freezes in training, as with ``norm_eval``.
+
+    Their statistics are those of pretraining, and the source's weights were fitted around them.
+    """
+    model.train()
+    for layer in batch_norms(model):
+        layer.was_frozen = not layer.training
 
 
 def use_batch_statistics(model: nn.Module, enabled: bool = True) -> None:

@@ -191,3 +191,12 @@ def test_a_head_that_predicts_other_logits_than_it_returns_is_refused(task, tmp_
     monkeypatch.setattr(head, 'predict', lambda *args: -stock(*args))
     with pytest.raises(InputError, match='needs an adapter'):
         train(run_config(task, tmp_path / 'run'))
+
+
+def test_norm_layers_that_the_source_froze_stay_frozen(task, tmp_path):
+    options = {'model.segmentor.backbone.norm_eval': True}
+    hooks = [dict(type='AdaBNHook'), dict(type='SourceModelHook')]
+    after = weights(train(run_config(task, tmp_path, hooks=hooks, iters=1, **options)).model)
+    for key, before in weights(task[1]).items():
+        if 'running' in key:
+            assert torch.equal(before, after[key]) == key.startswith('backbone')

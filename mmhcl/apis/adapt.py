@@ -147,10 +147,10 @@ def _say_verdict(out: Path, no_images: bool) -> None:
 
 
 def _check_options(iters: int | None, seed: int, resume: bool, overwrite: bool) -> None:
-    if iters is not None and iters < 0:
-        raise InputError(f'--iters must be 0 or more, not {iters}.')
-    if not 0 <= seed < 2**32:
-        raise InputError(f'--seed must lie between 0 and 2**32 - 1, not {seed}.')
+    if iters is not None and (not isinstance(iters, int) or iters < 0):
+        raise InputError(f'--iters must be a whole number from 0 up, not {iters!r}.')
+    if not isinstance(seed, int) or not 0 <= seed < 2**32:
+        raise InputError(f'--seed must lie between 0 and 2**32 - 1, not {seed!r}.')
     if resume and overwrite:
         raise InputError('Give --resume or --overwrite, not both.')
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from mmhcl.errors import InputError
 from mmhcl.history import HistoricalModel
 from mmhcl.io.checkpoint import file_sha256, load_strictly
-from mmhcl.norms import use_batch_statistics
+from mmhcl.norms import mark_frozen, use_batch_statistics
 from mmhcl.registry import METHODS
 from mmhcl.views import Window
 
@@ -48,6 +48,7 @@ class AdaptiveSegmentor(BaseModel):
             segmentor = {**segmentor, 'data_preprocessor': data_preprocessor}
         stock = build_segmentor(segmentor)
         check_adaptable(stock)
+        mark_frozen(stock)
         self.dense = DenseModel(stock)
         self.method = METHODS.build(method)
         self.source_checkpoint = source_checkpoint
