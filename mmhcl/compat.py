@@ -69,6 +69,11 @@ def is_resuming(runner: Any) -> bool:
     return bool(runner._resume)
 
 
+def has_backends(visualizer: Any) -> bool:
+    """mmengine has no public way to ask."""
+    return bool(visualizer._vis_backends)
+
+
 def make_loadable(checkpoint: dict) -> None:
     """Keep only plain values of the message hub, since ``weights_only`` refuses the rest."""
     info = checkpoint['message_hub']['runtime_info']

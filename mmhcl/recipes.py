@@ -46,16 +46,16 @@ DEFAULT = dict(
 RECIPES: dict[str, dict[str, Any]] = {
     'default': DEFAULT,
     'hcl': _recipe(dict(type='HCL'), [ADABN, SNAPSHOT], lr=3e-5),
-    'hcid': _recipe(dict(type='HCID'), [ADABN, SNAPSHOT], lr=3e-5),
-    'hccd': _recipe(dict(type='HCCD'), [ADABN, SNAPSHOT], lr=3e-5),
+    'hcid': _recipe(dict(type='HCID'), [ADABN, SNAPSHOT], lr=3e-6),
+    'hccd': _recipe(dict(type='HCCD'), [ADABN, SNAPSHOT], lr=3e-6),
     'source': _recipe(dict(type='Method'), [], lr=0.0, iters=0),
     'adabn': _recipe(dict(type='Method'), [ADABN], lr=0.0, iters=0),
-    'tent': _recipe(dict(type='Tent'), [], lr=1e-4),
-    'self-training': _recipe(dict(type='SelfTraining'), [], lr=3e-6),
+    'tent': _recipe(dict(type='Tent'), [], lr=3e-4),
+    'self-training': _recipe(dict(type='SelfTraining'), [], lr=3e-5),
     'mean-teacher': _recipe(
         dict(type='MeanTeacher', augment=dict(type='PhotometricView')),
         [ADABN, dict(type='HistoryEMAHook')],
         lr=3e-5,
     ),
-    'shot': _recipe(dict(type='SHOT'), [], lr=3e-6),
+    'shot': _recipe(dict(type='SHOT'), [], lr=3e-5),
 }

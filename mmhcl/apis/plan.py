@@ -70,6 +70,10 @@ def plan_run(
     count, shape = _survey(dataset['images'], pipeline)
     crop = _choose_crop(source, shape)
     scales = tuple(np.clip(training_scales(source) or DEFAULT_SCALES, *SCALE_LIMITS).tolist())
+    hooks = [dict(hook) for hook in recipe['custom_hooks']]
+    for hook in hooks:
+        if hook['type'] == 'TeacherHook' and training_scales(source) is None:
+            hook.setdefault('rescale', False)
     batch = int(np.clip(round(BATCH_PIXELS / math.prod(crop)), 4, 8))
     if math.prod(crop) > 1024 * 768:
         batch = 2
@@ -104,7 +108,7 @@ def plan_run(
         train_cfg=dict(type='AdaptLoop', max_iters=iters),
         optim_wrapper=dict(type='OptimWrapper', optimizer=optimizer),
         param_scheduler=recipe.get('param_scheduler', [dict(type='PolyLR', by_epoch=False)]),
-        custom_hooks=recipe['custom_hooks'],
+        custom_hooks=hooks,
         default_hooks=dict(
             logger=dict(type='LoggerHook', interval=20, log_metric_by_epoch=False),
             checkpoint=dict(type='AtomicCheckpointHook', interval=100),

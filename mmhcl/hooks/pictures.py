@@ -10,6 +10,7 @@ from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 from mmengine.runner import Runner
 
+from mmhcl import compat
 from mmhcl.report.changes import load_source, predict_classes
 from mmhcl.report.pictures import Thumbnail
 
@@ -37,7 +38,7 @@ class LivePicturesHook(Hook):
 
     @master_only
     def before_train(self, runner: Runner) -> None:
-        if not runner.visualizer._vis_backends:  # mmengine has no public way to ask
+        if not compat.has_backends(runner.visualizer):
             return
         loop = runner.train_loop
         source = load_source(loop.model)

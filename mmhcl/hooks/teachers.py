@@ -40,6 +40,8 @@ class TeacherHook(StatefulHook):
         balance: Probabilities are divided by their class's share to this power, which keeps
             rare and thin classes alive.
         num_batches: How many batches of four crops the candidates are fitted and judged on.
+        rescale: Whether those crops are rescaled as in training. Turn it off unless the source
+            trained at the same scales, or the rescaling itself passes for a shift.
     """
 
     priority = 'HIGH'  # while the model is still the source
@@ -51,6 +53,7 @@ class TeacherHook(StatefulHook):
         scales: Sequence[float] = (1.0, 1.4),
         balance: float = 0.4,
         num_batches: int = 12,
+        rescale: bool = True,
     ) -> None:
         super().__init__()
         self.teachers = teachers
@@ -58,6 +61,7 @@ class TeacherHook(StatefulHook):
         self.scales = scales
         self.balance = balance
         self.num_batches = num_batches
+        self.rescale = rescale
         self.labels: PseudoLabels | None = None
 
     def start(self, runner: Runner) -> None:
@@ -92,7 +96,8 @@ class TeacherHook(StatefulHook):
         # Fitting a curve keeps a whole graph in fp32, so large crops come in smaller batches.
         size = min(max(FIT_PIXELS // math.prod(loop.model.view.crop_size), 1), 4)
         source = loop.model.dense
-        batches = list(loop.sample.training_batches(4 * self.num_batches // size, size))
+        cut = loop.sample.training_batches if self.rescale else loop.sample.batches
+        batches = list(cut(4 * self.num_batches // size, size))
         candidates = [MODELS.build({'type': 'SourceTeacher', **one}) for one in self.teachers]
         candidates = [teacher for teacher in candidates if teacher.suits(source)]
         runner.logger.info(f'Trying {len(candidates)} teachers against the source.')

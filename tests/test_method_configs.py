@@ -1,0 +1,53 @@
+"""The methods' hand-kept configs and tables, against what they repeat."""
+
+import json
+
+import pytest
+import yaml
+from mmengine import Config
+
+from mmhcl.apis.plan import load_recipe, plan_run
+from mmhcl.benchmark.suite import read_suite
+from mmhcl.io.checkpoint import read_checkpoint
+from mmhcl.seg.configs import load_config
+from tests.helpers import ROOT, TASKS, needs_tasks
+
+MODELS = [
+    model
+    for path in sorted(ROOT.glob('configs/*/metafile.yaml'))
+    if path.parent.name != 'benchmarks'
+    for model in yaml.safe_load(path.read_text())['Models']
+]
+
+
+def method_and_task(model):
+    method, _, task = model['Name'].rpartition('_')
+    return method.replace('_', '-'), task
+
+
+@needs_tasks
+@pytest.mark.parametrize('model', MODELS, ids=lambda model: model['Name'])
+def test_a_config_is_the_run_that_adapt_plans(model, monkeypatch):
+    monkeypatch.setenv('MMHCL_TASKS', str(TASKS))
+    method, task = method_and_task(model)
+    paths = next(r.paths for r in read_suite(ROOT / 'configs/suites/shared.yaml') if r.task == task)
+    source, weights = load_config(ROOT / paths['config']), paths['checkpoint']
+    images, recipe = dict(images=paths['images']), load_recipe(method)
+    planned = plan_run(source, read_checkpoint(weights), weights, images, recipe, None, 0)
+    written = Config.fromfile(ROOT / model['Config'])
+    assert written.model.method == planned.model.method
+    assert written.model.view.scale_range == planned.model.view.scale_range
+    assert written.custom_hooks == planned.custom_hooks
+    assert written.train_cfg == planned.train_cfg
+    assert written.train_dataloader.batch_size == planned.train_dataloader.batch_size
+    if planned.train_cfg.max_iters:
+        assert written.optim_wrapper == planned.optim_wrapper
+        assert written.param_scheduler == planned.param_scheduler
+
+
+def test_metafiles_give_the_leaderboards_scores():
+    runs = json.loads((ROOT / 'docs/results/shared.json').read_text())['runs']
+    scores = {(run['method'], run['task']): run.get('mIoU') for run in runs if run['seed'] == 0}
+    assert len(MODELS) == 27
+    for model in MODELS:
+        assert model['Results'][0]['Metrics']['mIoU'] == scores[method_and_task(model)]
