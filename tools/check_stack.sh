@@ -21,7 +21,7 @@ install)
   git clone --quiet "$ROOT" clone
   env/bin/pip wheel --quiet --no-deps --wheel-dir wheels ./clone
   cp -r clone/tests clone/docs . && rm -rf clone
-  for source in "$(echo "$scratch"/wheels/*.whl)[mmseg]" "mmhcl[mmseg] @ git+file://$ROOT"; do
+  for source in "$(echo "$scratch"/wheels/*.whl)[mmseg]" "mmhcl[mmseg] @ git+file://localhost$ROOT"; do
     env/bin/pip uninstall --quiet --yes mmhcl
     env/bin/pip install --quiet "$TORCH" pytest "$source"
     bash "$ROOT/tools/mend_opencv.sh" env/bin/python

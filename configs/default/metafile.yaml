@@ -1,0 +1,28 @@
+Collections:
+- Name: The default recipe
+  README: configs/default/README.md
+Models:
+- Name: default_dusk
+  In Collection: The default recipe
+  Config: configs/default/default_dusk.py
+  Results:
+  - Task: Semantic Segmentation
+    Dataset: CamVid dusk
+    Metrics:
+      mIoU: 47.31
+- Name: default_idd
+  In Collection: The default recipe
+  Config: configs/default/default_idd.py
+  Results:
+  - Task: Semantic Segmentation
+    Dataset: IDD Lite
+    Metrics:
+      mIoU: 48.17
+- Name: default_chase
+  In Collection: The default recipe
+  Config: configs/default/default_chase.py
+  Results:
+  - Task: Semantic Segmentation
+    Dataset: CHASE_DB1
+    Metrics:
+      mIoU: 75.54

@@ -1,0 +1,4 @@
+_base_ = ['hcl_chase.py']
+
+model = dict(method=dict(type='HCID'))
+optim_wrapper = dict(optimizer=dict(lr=3e-6))

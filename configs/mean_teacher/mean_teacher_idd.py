@@ -1,0 +1,4 @@
+_base_ = ['../hcl/hcl_idd.py']
+
+model = dict(method=dict(type='MeanTeacher', augment=dict(type='PhotometricView')))
+custom_hooks = [dict(type='AdaBNHook'), dict(type='HistoryEMAHook')]

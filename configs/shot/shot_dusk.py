@@ -1,0 +1,4 @@
+_base_ = ['../hcl/hcl_dusk.py']
+
+model = dict(method=dict(type='SHOT'))
+custom_hooks = []
