@@ -109,10 +109,9 @@ class DenseModel(nn.Module):
         """Find out, on one (1, C, H, W) crop, which layouts and sizes the model takes."""
         self.crop_size = tuple(crop.shape[2:])
         # Channels-last convolutions are faster, but some heads call view() on their outputs.
-        # And torch 2.1 crashes in the backward pass of a GroupNorm that follows frozen layers.
         self.memory_format = torch.channels_last
-        has_group_norm = any(isinstance(layer, nn.GroupNorm) for layer in self.modules())
-        if has_group_norm or self._failure(crop.expand(2, -1, -1, -1)):
+        is_unsuited = any(_needs_channels_first(layer, crop.device) for layer in self.modules())
+        if is_unsuited or self._failure(crop.expand(2, -1, -1, -1)):
             self.memory_format = torch.contiguous_format
             if error := self._failure(crop):
                 raise InputError(
@@ -140,6 +139,13 @@ class DenseModel(nn.Module):
         except (RuntimeError, AssertionError, ValueError) as error:
             return error
         return None
+
+
+def _needs_channels_first(layer: nn.Module, device: torch.device) -> bool:
+    if isinstance(layer, nn.Conv2d):  # on the CPU, a dilated one's backward pass is slower
+        return device.type == 'cpu' and max(layer.dilation) > 1
+    # torch 2.1 crashes in the backward pass of a GroupNorm that follows frozen layers.
+    return isinstance(layer, nn.GroupNorm)
 
 
 def _starts(length: int, window: int) -> list[int]:
