@@ -1,7 +1,8 @@
 """What each name of ``--method`` stands for. Plain data, so that ``--help`` can list them.
 
 A recipe has a ``method``, its ``custom_hooks``, an ``optimizer`` and ``iters``, the length of a
-run on a small folder. A config file with the same keys is a recipe too.
+run on a small folder. With ``whole_images``, small images are trained on uncropped. A config file
+with the same keys is a recipe too.
 """
 
 from __future__ import annotations
@@ -23,12 +24,14 @@ DEFAULT = dict(
             type='TaughtHCL',
             hisst={},
             hisnce=dict(loss_weight=0.02),
+            dice=dict(loss_weight=0.25),
             mix=dict(type='ClassMixView'),
             augment=dict(type='PhotometricView'),
             batch_statistics=True,
         ),
         [
             dict(type='TeacherHook'),
+            dict(type='ImitationHook'),
             dict(type='AdaBNHook', num_batches=4),
             dict(type='HistoryEMAHook', decay=0.97),
             dict(type='WeightAverageHook'),
@@ -37,6 +40,7 @@ DEFAULT = dict(
         lr=None,  # chosen from the size of the model's weights
         iters=200,
     ),
+    whole_images=True,
     param_scheduler=[
         dict(type='LinearLR', start_factor=0.1, by_epoch=False, end=10),
         dict(type='PolyLR', by_epoch=False),

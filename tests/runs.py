@@ -96,7 +96,7 @@ SHORT_RUNS = dict(
         'custom_hooks.0.teachers': [dict(restore='norms', norm_amount=1.0, steps=3)],
         'custom_hooks.0.min_support': None,
         'custom_hooks.0.num_batches': 2,
-        'custom_hooks.4.interval': 5,
-        'custom_hooks.4.num_batches': 2,
+        'custom_hooks.5.interval': 5,
+        'custom_hooks.5.num_batches': 2,
     },
 )

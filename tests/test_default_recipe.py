@@ -11,7 +11,9 @@ import torch.nn.functional as F
 from mmengine import Config
 
 import mmhcl
-from mmhcl.io.checkpoint import load_strictly
+from mmhcl.apis.plan import load_recipe, plan_run
+from mmhcl.io.checkpoint import load_strictly, read_checkpoint
+from mmhcl.seg.configs import load_config
 from mmhcl.seg.dense import DenseModel
 from mmhcl.seg.segmentors import build_segmentor
 from mmhcl.teachers import SourceTeacher
@@ -55,7 +57,7 @@ def world(tmp_path_factory):
 def adapt(world, images, out, iters=40, **options):
     """The checkpoint, the report, and the mIoU on ``images`` before and after."""
     config, checkpoint, *_, labels = world
-    options['custom_hooks.4.interval'] = 10
+    options['custom_hooks.5.interval'] = 10
     adapted = mmhcl.adapt(config, checkpoint, images, out, iters=iters, cfg_options=options)
     scores = [
         mmhcl.evaluate(config, path, images, labels, skip_unlabelled=True)['mIoU_present']
@@ -85,6 +87,43 @@ def test_a_ruinous_learning_rate_is_stepped_back_from(world, tmp_path):
     _, report, before, after = adapt(world, world[3], tmp_path / 'out', **options)
     assert any('went back to iteration 0' in reason for reason in report['reasons'])
     assert after >= before
+
+
+def test_the_fitted_first_stage_alone_gains_and_training_leaves_it_be(world, tmp_path):
+    still, report, before, after = adapt(
+        world, world[3], tmp_path / 'still', **{'optim_wrapper.optimizer.lr': 0.0}
+    )
+    assert report['verdict'] == 'adapted' and after > before + 20
+    source, still, trained = map(weights, (world[1], still, adapt(world, world[3], tmp_path)[0]))
+    for key in ('backbone.conv1.weight', 'backbone.bn1.running_mean'):
+        assert torch.equal(still[key], trained[key]) and not torch.equal(still[key], source[key])
+    assert not torch.equal(*(one['decode_head.conv_seg.weight'] for one in (still, trained)))
+
+
+def test_layers_that_the_config_freezes_are_not_fitted(world, tmp_path):
+    options = {'model.backbone.frozen_stages': 0}
+    source, adapted = weights(world[1]), weights(adapt(world, world[3], tmp_path, 5, **options)[0])
+    changed = {key for key in source if not torch.equal(source[key], adapted[key])}
+    assert 'backbone.layer1.0.conv1.weight' in changed
+    assert not any(key.startswith(('backbone.conv1', 'backbone.bn1')) for key in changed)
+
+
+@pytest.mark.parametrize(
+    ('shape', 'options', 'method', 'crop', 'batch'),
+    [
+        ((40, 48), {}, 'default', (40, 48), 4),
+        ((40, 48), {}, 'hcl', (32, 32), 8),
+        ((80, 80), {}, 'default', (32, 32), 8),  # two would cost more than the crops
+        ((40, 48), {'data_preprocessor.test_cfg': dict(size_divisor=32)}, 'default', (32, 32), 8),
+        ((40, 48), {'test_cfg': dict(mode='slide', crop_size=(32, 32))}, 'default', (32, 32), 8),
+    ],
+)
+def test_small_images_are_trained_on_whole(world, tmp_path, shape, options, method, crop, batch):
+    cv2.imwrite(str(tmp_path / 'a.png'), np.full((*shape, 3), 99, np.uint8))
+    source = load_config(world[0], {f'model.{key}': value for key, value in options.items()})
+    images, recipe = dict(images=str(tmp_path)), load_recipe(method)
+    cfg = plan_run(source, read_checkpoint(world[1]), world[1], images, recipe, None, 0)
+    assert (cfg.model.view.crop_size, cfg.train_dataloader.batch_size) == (crop, batch)
 
 
 def guarded_run(world, tmp_path, sabotage):

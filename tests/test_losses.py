@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from mmengine.registry import MODELS
 
-from mmhcl.losses import EntropyReliability, HisNCELoss, HisSTLoss
+from mmhcl.losses import ClassDiceLoss, EntropyReliability, HisNCELoss, HisSTLoss
 
 SEEDS = range(5)
 
@@ -172,3 +172,20 @@ def test_proposition_4_descent_lowers_hisst(seed):
     # A history equal to the model holds every weight h at 0.5.
     values = descend(lambda w: HisSTLoss()(inputs @ w, inputs @ w, labels), weights)
     assert (np.diff(values) < 0).all() and values[-1] > 0
+
+
+@pytest.mark.parametrize('seed', SEEDS)
+def test_class_dice_is_the_mean_over_the_classes_in_the_valid_labels(seed):
+    logits, scores, coins = draw(seed, (2, 4, 5, 6), (2, 3, 5, 6), (2, 5, 6))
+    valid = coins > -0.5
+    labels = torch.where(valid, scores.argmax(1), 3)  # class 3 lies on padding only
+    probabilities, kept = logits.softmax(1).movedim(1, -1)[valid], labels[valid]
+    dices = [
+        (2 * probabilities[kept == c, c].sum() + 1)
+        / (probabilities[:, c].sum() + (kept == c).sum() + 1)
+        for c in range(3)
+    ]
+    loss = ClassDiceLoss(0.5)(logits.requires_grad_(), labels, valid)
+    assert loss.item() == pytest.approx(0.5 * (1 - np.mean(dices)), rel=1e-5)
+    loss.backward()
+    assert not logits.grad.movedim(1, -1)[~valid].any()

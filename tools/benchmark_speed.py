@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import json
+import math
 import os
 import statistics
 import tempfile
@@ -39,7 +40,8 @@ MODELS = {
     'deeplabv3plus-r50': (ZOO / 'deeplabv3plus_r50-d8.py', (256, 2), (512, 4)),
 }
 METHODS = ('self-training', 'hcl', 'hcl+1', 'default')  # hcl+1 has a second historical model
-UNTIMED_HOOKS = ('AdaBNHook', 'GuardHook')  # they act outside steps; the whole run counts them
+# They act outside steps, and the whole run counts them.
+UNTIMED_HOOKS = ('AdaBNHook', 'GuardHook', 'ImitationHook')
 
 
 class StopAfterOneStep(Hook):
@@ -77,7 +79,7 @@ def supervised_config(source: Config, folder: Path, batch: int) -> Config:
 
 
 def adaptation_config(source: Config, folder: Path, batch: int, method: str) -> Config:
-    recipe = load_recipe(method.removesuffix('+1'))
+    recipe = {**load_recipe(method.removesuffix('+1')), 'whole_images': False}
     hooks = [hook for hook in recipe['custom_hooks'] if hook['type'] not in UNTIMED_HOOKS]
     if method.endswith('+1'):
         hooks.append(dict(type='SourceModelHook'))
@@ -172,7 +174,9 @@ def measure_whole_run(folder: Path, args: argparse.Namespace) -> dict:
     run = Config.fromfile(folder / 'dusk/config.py')
     cfg = load_config(RESNET18, dict(val_cfg=None, val_dataloader=None, val_evaluator=None))
     cfg.train_cfg.max_iters = run.train_cfg.max_iters
-    cfg.train_dataloader.batch_size = run.train_dataloader.batch_size
+    # The run takes whole images. The supervised batch is the smallest that covers as many pixels.
+    pixels = run.train_dataloader.batch_size * np.prod(run.model.view.crop_size)
+    cfg.train_dataloader.batch_size = math.ceil(pixels / np.prod(cfg.crop_size))
     cfg.update(work_dir=str(folder / 'day'), log_level='ERROR')
     cfg.default_hooks = dict(checkpoint=dict(type='CheckpointHook', by_epoch=False, interval=100))
     if args.amp:

@@ -18,6 +18,16 @@ methods:
   no restored look:
     method: default
     cfg_options: {custom_hooks.0.teachers: [{restore: null, norm_amount: 1.0}]}
+  no imitation:
+    method: default
+    cfg_options: {custom_hooks.1.steps: 0}
+  no whole images:  # chase's are too large, so it trains on crops anyway
+    method: default
+    tasks: [dusk]
+    cfg_options:
+      model.view.crop_size: [160, 160]
+      model.view.scale_range: [0.9, 1.6]
+      train_dataloader.batch_size: 4
   no larger scale:
     method: default
     cfg_options: {custom_hooks.0.scales: [1.0]}
@@ -29,7 +39,10 @@ methods:
     cfg_options: {model.method.mix: null, model.method.augment: null}
   no weight average:
     method: default
-    cfg_options: {custom_hooks.3.keep: 0.0}
+    cfg_options: {custom_hooks.4.keep: 0.0}
+  no Dice:
+    method: default
+    cfg_options: {model.method.dice: null}
   no HisST:
     method: default
     cfg_options: {model.method.hisst: null}

@@ -31,6 +31,7 @@ from mmhcl.seg.reader import ImageReader
 DEFAULT_CROP = (512, 512)
 DEFAULT_SCALES = (0.8, 1.5)  # around the scale that the model is tested at
 SCALE_LIMITS = (0.75, 1.6)  # a short run can't rehearse a wider range
+WHOLE_SCALES = (1.0, 1.1)
 BATCH_PIXELS = 100_000  # small crops come in larger batches, up to 8
 SMALL_FOLDER = 100  # batches' worth of pixels; a larger folder gets a longer run in proportion
 MAX_STRETCH = 10  # but at most this many times the recipe's length
@@ -72,14 +73,17 @@ def plan_run(
     scales = tuple(np.clip(training_scales(source) or DEFAULT_SCALES, *SCALE_LIMITS).tolist())
     hooks = [dict(hook) for hook in recipe['custom_hooks']]
     for hook in hooks:
-        if hook['type'] == 'TeacherHook' and training_scales(source) is None:
-            hook.setdefault('rescale', False)
+        if hook['type'] == 'TeacherHook':
+            known = scales if training_scales(source) else (1.0, 1.0)
+            hook.setdefault('view', dict(crop_size=crop, scale_range=known))
     batch = int(np.clip(round(BATCH_PIXELS / math.prod(crop)), 4, 8))
     if math.prod(crop) > 1024 * 768:
         batch = 2
     if iters is None:
         batches = count * math.prod(shape) / (batch * math.prod(crop))
         iters = round(recipe['iters'] * float(np.clip(batches / SMALL_FOLDER, 1, MAX_STRETCH)))
+    if recipe.get('whole_images') and (whole := _whole_view(source, shape, crop, batch)):
+        (crop, batch), scales = whole, WHOLE_SCALES
     optimizer = dict(recipe['optimizer'])
     if optimizer.get('lr') is None:
         optimizer['lr'] = _choose_learning_rate(source, checkpoint)
@@ -152,7 +156,7 @@ def _survey(images: str, pipeline: list[dict]) -> tuple[int, tuple[int, ...]]:
         shapes.append(image.pixels.shape[:2])
         if image.is_tile or len(shapes) == 15:
             break
-    return len(files), tuple(int(side) for side in np.median(shapes or [DEFAULT_CROP], axis=0))
+    return len(files), sorted(shapes or [DEFAULT_CROP], key=math.prod)[len(shapes) // 2]
 
 
 def _choose_crop(source: Config, shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -162,6 +166,22 @@ def _choose_crop(source: Config, shape: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(test_cfg['crop_size'])
     crop = training_crop(source) or DEFAULT_CROP
     return tuple(min(a, max(math.ceil(b / 32) * 32, 64)) for a, b in zip(crop, shape, strict=True))
+
+
+def _whole_view(
+    source: Config, shape: tuple[int, ...], crop: tuple[int, ...], batch: int
+) -> tuple[tuple[int, ...], int] | None:
+    """The size and number of whole images, if two cost no more than the batch of crops.
+
+    A model that is tested on whole images leans on their layout, which crops would train away.
+    """
+    preprocessor = source.model.get('data_preprocessor') or {}
+    is_padded = any((preprocessor.get('test_cfg') or {}).values())
+    slides = (source.model.get('test_cfg') or {}).get('mode') == 'slide'
+    count = batch * math.prod(crop) // math.prod(shape)
+    if slides or is_padded or count < 2 or np.less(shape, crop).any():
+        return None
+    return shape, count
 
 
 def _choose_learning_rate(source: Config, checkpoint: Checkpoint) -> float:

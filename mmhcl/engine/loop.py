@@ -92,7 +92,10 @@ class AdaptLoop(BaseLoop):
     def run(self) -> Any:
         runner = self.runner
         device = next(self.model.parameters()).device
-        self.sample = TargetSample(self.dataloader.dataset, self.model.view, runner.seed, device)
+        dataset, batch = self.dataloader.dataset, self.dataloader.batch_size or 1
+        self.sample = TargetSample(
+            dataset, self.model.view, batch * runner.world_size, runner.seed, device
+        )
         self.model.eval()
         self.model.dense.probe(next(self.sample.batches(1, size=1)).images)
         runner.call_hook('before_train')

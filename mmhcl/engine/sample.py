@@ -16,8 +16,11 @@ MAX_WINDOWS = 128
 class TargetSample:
     """The same windows, in the same order, on every rank and after every resume."""
 
-    def __init__(self, dataset: Any, view: RandomCropView, seed: int, device: torch.device) -> None:
+    def __init__(
+        self, dataset: Any, view: RandomCropView, batch_size: int, seed: int, device: torch.device
+    ) -> None:
         self.dataset, self.view, self.seed, self.device = dataset, view, seed, device
+        self.batch_size = min(max(batch_size, 2), 4)  # a run with large crops has few in a batch
         self.indices = self.order()[:MAX_WINDOWS]
 
     def order(self) -> list[int]:
@@ -36,23 +39,21 @@ class TargetSample:
     def windows(self) -> Iterator[Window]:
         return map(self.read, self.indices)
 
-    def batches(self, count: int, size: int = 4) -> Iterator[Batch]:
+    def batches(self, count: int, size: int | None = None) -> Iterator[Batch]:
         """``count`` batches of ``size`` crops, at the scale that the model is tested at."""
         view = RandomCropView(self.view.crop_size, flip=self.view.flip)
-        return self._cut(view, count * size, size)
-
-    def training_batches(self, count: int, size: int = 4) -> Iterator[Batch]:
-        """The same, but rescaled as in training, as the crops behind stored statistics were."""
-        return self._cut(self.view, count * size, size)
+        size = size or self.batch_size
+        return self.cut(view, count * size, size)
 
     def whole_batches(self, count: int, multiple: int) -> Iterator[Batch]:
         """Up to ``count`` windows, cut to the typical window's size in steps of ``multiple``."""
         typical = np.median([self.dataset.window_shape(index) for index in self.indices], axis=0)
         shape = np.maximum(typical // multiple * multiple, self.view.crop_size).astype(int).tolist()
         size = 4 if np.prod(shape) <= 2**20 else 2
-        return self._cut(RandomCropView(shape, flip=False), min(count, len(self.indices)), size)
+        return self.cut(RandomCropView(shape, flip=False), min(count, len(self.indices)), size)
 
-    def _cut(self, view: RandomCropView, total: int, size: int) -> Iterator[Batch]:
+    def cut(self, view: RandomCropView, total: int, size: int) -> Iterator[Batch]:
+        """``total`` crops by ``view``, in batches of ``size``."""
         for start in range(0, total, size):
             positions = range(start, min(start + size, total))
             windows = [self.read(self.indices[at % len(self.indices)]) for at in positions]

@@ -6,6 +6,7 @@ from .checkpoint import AtomicCheckpointHook
 from .export import ExportHook
 from .guard import GuardHook
 from .history import HistoryEMAHook, SnapshotHook, SourceModelHook
+from .imitation import ImitationHook
 from .pictures import LivePicturesHook
 from .report import ReportHook
 from .teachers import TeacherHook
@@ -16,6 +17,7 @@ __all__ = [
     'ExportHook',
     'GuardHook',
     'HistoryEMAHook',
+    'ImitationHook',
     'LivePicturesHook',
     'ReportHook',
     'SnapshotHook',

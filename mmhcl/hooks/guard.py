@@ -37,7 +37,7 @@ class GuardHook(StatefulHook):
         interval: Optimiser steps between checks.
         tolerance: The part of its best agreement that the model may lose.
         patience: Training ends at this many steps back.
-        num_batches: How many batches of four crops are watched.
+        num_batches: How many batches, of up to four crops, are watched.
     """
 
     priority = 'BELOW_NORMAL'  # after history has moved, before a checkpoint is saved

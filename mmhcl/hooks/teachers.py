@@ -16,6 +16,7 @@ from mmhcl.teachers import PseudoLabels, SourceTeacher
 from mmhcl.teachers.evidence import Behaviour, supported
 from mmhcl.teachers.labels import View, label_window, share_views
 from mmhcl.teachers.screening import is_blank
+from mmhcl.views import RandomCropView
 
 from .base import StatefulHook
 
@@ -40,8 +41,9 @@ class TeacherHook(StatefulHook):
         balance: Probabilities are divided by their class's share to this power, which keeps
             rare and thin classes alive.
         num_batches: How many batches of four crops the candidates are fitted and judged on.
-        rescale: Whether those crops are rescaled as in training. Turn it off unless the source
-            trained at the same scales, or the rescaling itself passes for a shift.
+        view: Settings of the :class:`RandomCropView` that cuts those crops; by default the
+            model's. They should be the source's in training, or a change of scale or of framing
+            passes for a shift.
     """
 
     priority = 'HIGH'  # while the model is still the source
@@ -53,7 +55,7 @@ class TeacherHook(StatefulHook):
         scales: Sequence[float] = (1.0, 1.4),
         balance: float = 0.4,
         num_batches: int = 12,
-        rescale: bool = True,
+        view: dict | None = None,
     ) -> None:
         super().__init__()
         self.teachers = teachers
@@ -61,14 +63,17 @@ class TeacherHook(StatefulHook):
         self.scales = scales
         self.balance = balance
         self.num_batches = num_batches
-        self.rescale = rescale
+        self.view = view
         self.labels: PseudoLabels | None = None
+        self.example: SourceTeacher | None = None  # for an ImitationHook
 
     def start(self, runner: Runner) -> None:
         loop = runner.train_loop
         loop.sample.keep([w.index for w in loop.sample.windows() if not is_blank(w)])
         teachers, shares = self._choose(runner)
         if teachers:
+            # The best of those whose statistics are the target's, as the student's will be.
+            self.example = max(teachers, key=lambda teacher: teacher.norm_amount)
             views = share_views(teachers, self.scales, loop.model.view.flip)
             self.labels = PseudoLabels(shares, self._label(runner, views, shares))
         self._hand_over(loop)
@@ -94,10 +99,10 @@ class TeacherHook(StatefulHook):
         """The candidates that the evidence supports, and the class shares that they see."""
         loop = runner.train_loop
         # Fitting a curve keeps a whole graph in fp32, so large crops come in smaller batches.
-        size = min(max(FIT_PIXELS // math.prod(loop.model.view.crop_size), 1), 4)
+        view = RandomCropView(**self.view) if self.view else loop.model.view
+        size = min(max(FIT_PIXELS // math.prod(view.crop_size), 1), 4)
         source = loop.model.dense
-        cut = loop.sample.training_batches if self.rescale else loop.sample.batches
-        batches = list(cut(4 * self.num_batches // size, size))
+        batches = list(loop.sample.cut(view, 4 * self.num_batches, size))
         candidates = [MODELS.build({'type': 'SourceTeacher', **one}) for one in self.teachers]
         candidates = [teacher for teacher in candidates if teacher.suits(source)]
         runner.logger.info(f'Trying {len(candidates)} teachers against the source.')
@@ -127,7 +132,10 @@ class TeacherHook(StatefulHook):
         best = _describe(loop.findings['teachers'][chosen[0]])
         loop.note(f'{len(chosen)} of {len(gains)} teachers were chosen. {best}')
         shares = torch.stack([behaviours[index].shares for index in chosen]).mean(0)
-        return [candidates[index] for index in chosen], shares.to(loop.sample.device)
+        # They will label whole windows at the test scale, so their statistics are taken there.
+        batches = list(loop.sample.batches(min(self.num_batches, 8) * 4 // size, size))
+        teachers = [candidates[index].fit(source, batches, curves) for index in chosen]
+        return teachers, shares.to(loop.sample.device)
 
     def _label(self, runner: Runner, views: list[View], shares: torch.Tensor) -> dict:
         """Label as many windows as costs at most as much as training, shared out over the ranks."""

@@ -36,11 +36,14 @@ class TaughtHCL(Method):
 
     Args:
         mix: Config of a view that mixes the crops and their labels, or None.
+        dice: Config of a :class:`ClassDiceLoss`, or None. h is low on thin classes, which the
+            model tends to miss, so HisST alone lets them fade.
     """
 
-    def __init__(self, mix: dict | None = None, **kwargs: Any) -> None:
+    def __init__(self, mix: dict | None = None, dice: dict | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.mix = None if mix is None else MODELS.build(mix)
+        self.dice = None if dice is None else MODELS.build({'type': 'ClassDiceLoss', **dice})
         self.labels: PseudoLabels | None = None
 
     def forward(
@@ -68,9 +71,13 @@ class TaughtHCL(Method):
         # Labels are finer than the head, and thin classes need some of that.
         size = list(map(min, (2 * side for side in current.logits.shape[2:]), labels.shape[1:]))
         labels = F.interpolate(labels[:, None].float(), size, mode='nearest-exact').long()
-        logits = model.resize(current.logits, size)
-        if not self.hisst:
+        logits, valid = model.resize(current.logits, size), batch.valid_at(size)
+        if self.hisst:
+            taught = torch.full_like(logits, -math.inf).scatter_(1, labels, 0.0)
+            terms = self.category_terms(logits, taught, batch, labels.flatten())
+        else:
             losses = F.cross_entropy(logits, labels[:, 0], reduction='none')
-            return dict(loss_labels=0.5 * masked_mean(losses, batch.valid_at(size)))
-        taught = torch.full_like(logits, -math.inf).scatter_(1, labels, 0.0)
-        return self.category_terms(logits, taught, batch, labels.flatten())
+            terms = dict(loss_labels=0.5 * masked_mean(losses, valid))
+        if self.dice:
+            terms['loss_dice'] = self.dice(logits, labels[:, 0], valid)
+        return terms

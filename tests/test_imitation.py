@@ -1,0 +1,73 @@
+"""Finding a model's first stage, and fitting it to stand in for a tone curve."""
+
+import copy
+
+import pytest
+import torch
+
+from mmhcl.seg.dense import DenseModel
+from mmhcl.seg.segmentors import build_segmentor
+from mmhcl.teachers import SourceTeacher
+from mmhcl.teachers.imitation import Front, cut_patches, imitate
+from mmhcl.teachers.tone import ToneCurve
+from mmhcl.views import Window
+from tests.helpers import tiny_model_cfg
+
+RESNET = dict(type='ResNet', depth=18, stem_channels=8, base_channels=8)
+BACKBONES = {
+    'layer1': RESNET,
+    'encoder.1': dict(type='UNet', base_channels=4),
+    'stages.0': dict(
+        type='SwinTransformer', embed_dims=8, depths=(2, 2, 2, 2), num_heads=(1, 1, 1, 1)
+    ),
+}
+
+
+def dense(backbone):
+    torch.manual_seed(0)
+    cfg = tiny_model_cfg()
+    head = dict(type='FCNHead', channels=4, num_classes=3, in_index=-1)
+    head['in_channels'] = 4 if backbone['type'] == 'UNet' else 64
+    return DenseModel(build_segmentor({**cfg, 'backbone': backbone, 'decode_head': head})).eval()
+
+
+def images(count):
+    coarse = torch.rand(count, 3, 8, 8, generator=torch.Generator().manual_seed(0))
+    return 255 * torch.nn.functional.interpolate(coarse, (32, 32), mode='bilinear') ** 2
+
+
+@pytest.mark.parametrize('last', BACKBONES)
+def test_the_front_is_the_first_stage_and_nothing_later_runs(last):
+    model = dense(BACKBONES[last])
+    front = Front.find(model, images(1))
+    assert front.last == f'segmentor.backbone.{last}'
+    front(model, images(2)).square().sum().backward()
+    reached = {id(p) for p in model.parameters() if p.grad is not None}
+    assert reached == set(map(id, front.parameters(model)))
+
+
+def test_the_fitted_front_stands_in_for_the_curve_and_the_rest_is_untouched():
+    source = dense(RESNET)
+    teacher = SourceTeacher().fit(source, [], {})
+    teacher.curve = ToneCurve(3, 0, 255).requires_grad_(False)
+    teacher.curve.log_gamma.fill_(-0.7)
+    front, pupil = Front.find(source, images(1)), copy.deepcopy(source)
+    seen, unseen = images(40).split(32)
+    imitate(pupil, front, teacher, list(seen), steps=60, rate=0.006)
+    with torch.no_grad():
+        assert front.mismatch(pupil, teacher, unseen) < front.mismatch(source, teacher, unseen) / 4
+    changed = {
+        key.rpartition('.')[0]
+        for key, value in source.state_dict().items()
+        if not torch.equal(value, pupil.state_dict()[key])
+    }
+    assert changed and changed <= set(front.layers)
+
+
+def test_patches_hold_no_masked_pixel_and_skip_small_windows():
+    valid = torch.ones(20, 40, dtype=torch.bool)
+    valid[:, :15] = False
+    windows = [Window(valid[None].float(), valid, 0), Window(torch.zeros(1, 5, 40), valid[:5], 1)]
+    patches = cut_patches(windows, each=30, side=8, seed=0)
+    assert 5 < len(patches) < 30
+    assert all(torch.equal(patch, torch.ones(1, 8, 8)) for patch in patches)
