@@ -31,7 +31,7 @@ from mmhcl.seg.reader import ImageReader
 DEFAULT_CROP = (512, 512)
 DEFAULT_SCALES = (0.8, 1.5)  # around the scale that the model is tested at
 SCALE_LIMITS = (0.75, 1.6)  # a short run can't rehearse a wider range
-WHOLE_SCALES = (1.0, 1.1)
+WHOLE_SCALES = (1.0, 1.2)
 BATCH_PIXELS = 100_000  # small crops come in larger batches, up to 8
 SMALL_FOLDER = 100  # batches' worth of pixels; a larger folder gets a longer run in proportion
 MAX_STRETCH = 10  # but at most this many times the recipe's length

@@ -20,12 +20,12 @@ class WeightAverageHook(StatefulHook):
 
     Args:
         keep: The weight of the beginning, after training on at most ``few`` windows.
-        few: With more windows than this, the weight falls in proportion.
+        few: With more windows than this, the weight falls with the square of their number.
     """
 
     priority = 'ABOVE_NORMAL'  # before statistics are fitted to the result and the guard judges it
 
-    def __init__(self, keep: float = 0.3, few: int = 64) -> None:
+    def __init__(self, keep: float = 0.5, few: int = 64) -> None:
         if not 0 <= keep <= 1:
             raise ValueError(f'keep must lie between 0 and 1, not {keep}')
         super().__init__()
@@ -46,7 +46,7 @@ class WeightAverageHook(StatefulHook):
     @torch.no_grad()
     def after_train_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
         if self.is_last_train_iter(runner):
-            keep = self.keep * min(self.few / len(runner.train_dataloader.sampler), 1)
+            keep = self.keep * min(self.few / len(runner.train_dataloader.sampler), 1) ** 2
             parameters = runner.train_loop.model.dense.parameters()
             for parameter, first in zip(parameters, self.beginning, strict=True):
                 parameter.lerp_(first.to(parameter.device), keep)
