@@ -36,7 +36,8 @@ def test_a_config_is_the_run_that_adapt_plans(model, monkeypatch):
     planned = plan_run(source, read_checkpoint(weights), weights, images, recipe, None, 0)
     written = Config.fromfile(ROOT / model['Config'])
     assert written.model.method == planned.model.method
-    assert written.model.view.scale_range == planned.model.view.scale_range
+    view = {'crop_size': written.model.segmentor.data_preprocessor.size, **written.model.view}
+    assert {**view, 'flip': True} == planned.model.view
     assert written.custom_hooks == planned.custom_hooks
     assert written.train_cfg == planned.train_cfg
     assert written.train_dataloader.batch_size == planned.train_dataloader.batch_size

@@ -5,13 +5,15 @@ model = dict(
         type='TaughtHCL',
         hisst=dict(),
         hisnce=dict(loss_weight=0.02),
+        dice=dict(loss_weight=0.25),
         mix=dict(type='ClassMixView'),
         augment=dict(type='PhotometricView'),
         batch_statistics=True,
-    )
+    ),
 )
 custom_hooks = [
-    dict(type='TeacherHook'),
+    dict(type='TeacherHook', view=dict(crop_size=(96, 96), scale_range=(0.8, 1.25))),
+    dict(type='ImitationHook'),
     dict(type='AdaBNHook', num_batches=4),
     dict(type='HistoryEMAHook', decay=0.97),
     dict(type='WeightAverageHook'),

@@ -5,13 +5,17 @@ model = dict(
         type='TaughtHCL',
         hisst=dict(),
         hisnce=dict(loss_weight=0.02),
+        dice=dict(loss_weight=0.25),
         mix=dict(type='ClassMixView'),
         augment=dict(type='PhotometricView'),
         batch_statistics=True,
-    )
+    ),
+    view=dict(crop_size=(180, 256), scale_range=(1.0, 1.2)),  # whole images
 )
+train_dataloader = dict(batch_size=2)
 custom_hooks = [
-    dict(type='TeacherHook'),
+    dict(type='TeacherHook', view=dict(crop_size=(160, 160), scale_range=(0.9, 1.6))),
+    dict(type='ImitationHook'),
     dict(type='AdaBNHook', num_batches=4),
     dict(type='HistoryEMAHook', decay=0.97),
     dict(type='WeightAverageHook'),
