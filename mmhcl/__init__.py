@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .errors import InputError
@@ -32,7 +33,12 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(f'module {__name__!r} has no attribute {name!r}')
 
 
-# A config's custom_imports arrives through mmengine and expects everything registered.
-# `mmhcl --help` doesn't, and must not wait for torch.
-if 'mmengine' in sys.modules and importlib.util.find_spec('mmseg'):
+def _is_the_command() -> bool:
+    """Whether this is the start of ``mmhcl`` or ``python -m mmhcl``."""
+    program = Path(sys.argv[0]).stem if sys.argv else ''
+    return program == 'mmhcl' or (program == '-m' and 'mmhcl' in sys.orig_argv)
+
+
+# A config's custom_imports expects everything registered, but `mmhcl --help` can't wait for torch.
+if not _is_the_command() and importlib.util.find_spec('mmseg'):
     register_all_modules()

@@ -23,7 +23,8 @@ DEFAULT = dict(
         dict(
             type='TaughtHCL',
             hisst={},
-            hisnce=dict(loss_weight=0.02),
+            hisnce=dict(loss_weight=0.05),
+            hisnce_probability=0.25,
             dice=dict(loss_weight=0.25),
             mix=dict(type='ClassMixView'),
             augment=dict(type='PhotometricView'),
@@ -38,7 +39,7 @@ DEFAULT = dict(
             dict(type='GuardHook'),
         ],
         lr=None,  # chosen from the size of the model's weights
-        iters=200,
+        iters=250,
     ),
     whole_images=True,
     param_scheduler=[

@@ -1,5 +1,7 @@
 import importlib
 import shutil
+import sys
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -196,10 +198,18 @@ def test_a_mistake_gets_one_message(task, tmp_path, extra, message):
     assert not (tmp_path / 'out/adapted.pth').exists()
 
 
-def test_help_imports_nothing_heavy():
-    result = python('-X', 'importtime', '-m', 'mmhcl', 'adapt', '--help')
+@pytest.mark.parametrize('command', [('-m', 'mmhcl'), (Path(sys.executable).with_name('mmhcl'),)])
+def test_help_imports_nothing_heavy(command):
+    if len(command) == 1 and not command[0].exists():
+        pytest.skip('the mmhcl script is not installed beside this Python')
+    result = python('-X', 'importtime', *command, 'adapt', '--help')
     assert '--ignore-mask' in result.stdout
     assert 'torch' not in result.stderr and 'numpy' not in result.stderr
+
+
+def test_importing_mmhcl_before_the_stack_registers_everything():
+    code = "import mmhcl; from mmengine import HOOKS; print(HOOKS.get('GuardHook').__name__)"
+    assert python('-c', code).stdout.split()[-1] == 'GuardHook'
 
 
 @pytest.mark.parametrize('seed', range(5))

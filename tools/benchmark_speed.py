@@ -3,7 +3,6 @@
 import argparse
 import itertools
 import json
-import math
 import os
 import statistics
 import tempfile
@@ -80,6 +79,8 @@ def supervised_config(source: Config, folder: Path, batch: int) -> Config:
 
 def adaptation_config(source: Config, folder: Path, batch: int, method: str) -> Config:
     recipe = {**load_recipe(method.removesuffix('+1')), 'whole_images': False}
+    if 'hisnce_probability' in recipe['method']:  # time its dearest kind of step
+        recipe['method']['hisnce_probability'] = 1.0
     hooks = [hook for hook in recipe['custom_hooks'] if hook['type'] not in UNTIMED_HOOKS]
     if method.endswith('+1'):
         hooks.append(dict(type='SourceModelHook'))
@@ -167,16 +168,19 @@ def measure_steps(name: str, folder: Path, args: argparse.Namespace) -> list[dic
 
 
 def measure_whole_run(folder: Path, args: argparse.Namespace) -> dict:
-    """The default on dusk, start to finish, against as many supervised iterations by day."""
+    """The default on dusk, start to finish, against supervised training on like batches."""
     task = RESNET18, TASKS / 'models/camvid_day.pth', TASKS / 'data/camvid/dusk/adapt/images'
     options = dict(device=str(args.device), amp=args.amp, cfg_options=dict(log_level='ERROR'))
     adapting = seconds(lambda: mmhcl.adapt(*task, folder / 'dusk', **options), args.device)
     run = Config.fromfile(folder / 'dusk/config.py')
-    cfg = load_config(RESNET18, dict(val_cfg=None, val_dataloader=None, val_evaluator=None))
+    crop = tuple(run.model.view.crop_size)
+    cfg = load_config(RESNET18, {'model.data_preprocessor.size': crop})
+    cfg.update(val_cfg=None, val_dataloader=None, val_evaluator=None)
     cfg.train_cfg.max_iters = run.train_cfg.max_iters
-    # The run takes whole images. The supervised batch is the smallest that covers as many pixels.
-    pixels = run.train_dataloader.batch_size * np.prod(run.model.view.crop_size)
-    cfg.train_dataloader.batch_size = math.ceil(pixels / np.prod(cfg.crop_size))
+    cfg.train_dataloader.batch_size = run.train_dataloader.batch_size
+    for transform in cfg.train_dataloader.dataset.pipeline:
+        if transform.type == 'RandomCrop':
+            transform.crop_size = crop
     cfg.update(work_dir=str(folder / 'day'), log_level='ERROR')
     cfg.default_hooks = dict(checkpoint=dict(type='CheckpointHook', by_epoch=False, interval=100))
     if args.amp:

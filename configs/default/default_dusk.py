@@ -4,7 +4,8 @@ model = dict(
     method=dict(
         type='TaughtHCL',
         hisst=dict(),
-        hisnce=dict(loss_weight=0.02),
+        hisnce=dict(loss_weight=0.05),
+        hisnce_probability=0.25,
         dice=dict(loss_weight=0.25),
         mix=dict(type='ClassMixView'),
         augment=dict(type='PhotometricView'),
@@ -22,7 +23,7 @@ custom_hooks = [
     dict(type='GuardHook'),
 ]
 optim_wrapper = dict(optimizer=dict(lr=6.1e-4))
-train_cfg = dict(max_iters=200)
+train_cfg = dict(max_iters=250)
 param_scheduler = [
     dict(type='LinearLR', start_factor=0.1, by_epoch=False, end=10),
     dict(type='PolyLR', by_epoch=False),

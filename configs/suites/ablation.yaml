@@ -49,7 +49,7 @@ methods:
   no HisNCE:
     method: default
     cfg_options: {model.method.hisnce: null}
-  4 times the iterations: {method: default, tasks: [dusk], iters: 800}
+  4 times the iterations: {method: default, tasks: [dusk], iters: 1000}
   100 times the rate:
     method: default
     tasks: [dusk]

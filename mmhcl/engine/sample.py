@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 
 from mmhcl.views import Batch, RandomCropView, Window
 
-MAX_WINDOWS = 128
+MAX_WINDOWS = 256
 
 
 class TargetSample:
@@ -44,6 +45,11 @@ class TargetSample:
         view = RandomCropView(self.view.crop_size, flip=self.view.flip)
         size = size or self.batch_size
         return self.cut(view, count * size, size)
+
+    def covering_batches(self, at_least: int, size: int | None = None) -> Iterator[Batch]:
+        """Batches with a crop of every window: statistics of a few dozen vary with the seed."""
+        size = size or self.batch_size
+        return self.batches(max(at_least, math.ceil(len(self.indices) / size)), size)
 
     def whole_batches(self, count: int, multiple: int) -> Iterator[Batch]:
         """Up to ``count`` windows, cut to the typical window's size in steps of ``multiple``."""

@@ -52,7 +52,8 @@ class FinalStatisticsHook(Hook):
 
     def after_train_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
         if self.is_last_train_iter(runner):
-            refit_statistics(runner, num_batches=24)
+            loop = runner.train_loop
+            _move_statistics(loop.model.dense, loop.sample.covering_batches(24), 1.0)
 
 
 def refit_statistics(runner: Runner, num_batches: int) -> None:

@@ -133,8 +133,10 @@ class TeacherHook(StatefulHook):
         loop.note(f'{len(chosen)} of {len(gains)} teachers were chosen. {best}')
         shares = torch.stack([behaviours[index].shares for index in chosen]).mean(0)
         # They will label whole windows at the test scale, so their statistics are taken there.
-        batches = list(loop.sample.batches(min(self.num_batches, 8) * 4 // size, size))
-        teachers = [candidates[index].fit(source, batches, curves) for index in chosen]
+        teachers = [candidates[index] for index in chosen]
+        at_least = min(self.num_batches, 8) * 4 // size
+        for teacher in teachers:
+            teacher.fit_statistics(source, loop.sample.covering_batches(at_least, size))
         return teachers, shares.to(loop.sample.device)
 
     def _label(self, runner: Runner, views: list[View], shares: torch.Tensor) -> dict:

@@ -26,8 +26,8 @@ class HisSTLoss(nn.Module):
     @torch.no_grad()
     def consistency(logits: Tensor, history_logits: Tensor) -> Tensor:
         """The (N,) weights h, from 0.119 where two predictions share nothing to 0.5."""
-        difference = class_logits(logits).softmax(1) - class_logits(history_logits).softmax(1)
-        return torch.sigmoid(-difference.abs().sum(1))
+        now, then = (_places_last(class_logits(z)).softmax(1) for z in (logits, history_logits))
+        return torch.sigmoid(-(now - then).abs().sum(1))[0]
 
     def forward(
         self,
@@ -52,6 +52,11 @@ class HisSTLoss(nn.Module):
         logits = class_logits(logits)
         if labels is None:
             labels = logits.argmax(1)
-        losses = F.cross_entropy(logits, labels, reduction='none')
+        losses = F.cross_entropy(_places_last(logits), labels[None], reduction='none')[0]
         weights = self.consistency(logits, history_logits)
         return self.loss_weight * masked_mean(weights * losses, valid)
+
+
+def _places_last(logits: Tensor) -> Tensor:
+    """(N, C) as (1, C, N). On the CPU, a softmax over a short last axis is many times slower."""
+    return logits.T[None].contiguous()

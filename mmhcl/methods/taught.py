@@ -31,17 +31,26 @@ class TaughtHCL(Method):
 
     The teachers are HisST's history: its weight h falls where the model firmly disagrees with
     them. Without ``hisst``, their labels are learnt by cross-entropy at h's largest value.
-    HisNCE contrasts with the models of the history hooks on one crop of each batch, which holds
+    HisNCE contrasts with the models of the history hooks on one crop of a batch, which holds
     enough places at a fraction of the cost.
 
     Args:
         mix: Config of a view that mixes the crops and their labels, or None.
         dice: Config of a :class:`ClassDiceLoss`, or None. h is low on thin classes, which the
             model tends to miss, so HisST alone lets them fade.
+        hisnce_probability: The part of the batches that HisNCE runs on. Each costs a forward
+            pass of history.
     """
 
-    def __init__(self, mix: dict | None = None, dice: dict | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        mix: dict | None = None,
+        dice: dict | None = None,
+        hisnce_probability: float = 1.0,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
+        self.hisnce_probability = hisnce_probability
         self.mix = None if mix is None else MODELS.build(mix)
         self.dice = None if dice is None else MODELS.build({'type': 'ClassDiceLoss', **dice})
         self.labels: PseudoLabels | None = None
@@ -55,11 +64,12 @@ class TaughtHCL(Method):
         if self.mix:
             batch, labels = self.mix(batch, labels, self.labels.shares)
         first = batch.first()
-        past = [historical(first.images) for historical in history.values() if self.hisnce]
+        contrasts = self.hisnce and first.rngs[0].random() < self.hisnce_probability
+        past = [historical(first.images) for historical in history.values() if contrasts]
         current = model(self.augment(batch) if self.augment else batch.images)
 
         terms = self._label_terms(model, current, batch, labels)
-        if self.hisnce:
+        if contrasts:
             require_history(past, 'HisNCE')
             current = Prediction(current.logits[:1], current.features[:1])
             terms.update(average([self.instance_terms(current, old, first) for old in past]))

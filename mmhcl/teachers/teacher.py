@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import torch
@@ -49,17 +49,31 @@ class SourceTeacher:
 
     def fit(self, source: DenseModel, batches: Sequence[Batch], curves: dict) -> SourceTeacher:
         """Fit to crops of the target. ``curves`` lets teachers share their fitted curves."""
-        self.model = HistoricalModel(source).module
         if self.restore:
             key = self.restore, self.steps
             if key not in curves:
-                curves[key] = fit_tone(self.model, batches, MISMATCHES[self.restore], self.steps)
+                mismatch = MISMATCHES[self.restore]
+                curves[key] = fit_tone(_frozen(source), batches, mismatch, self.steps)
             self.curve = curves[key]
+        self.fit_statistics(source, batches)
+        return self
+
+    def fit_statistics(self, source: DenseModel, batches: Iterable[Batch]) -> None:
+        """Start again from the source's norm statistics, and move them to those of ``batches``."""
+        self.model = _frozen(source)
         restored = ((self.curve(batch.images), batch.valid) for batch in batches)
         estimate_statistics(self.model, restored, self.norm_amount)
-        return self
 
     @torch.no_grad()
     def __call__(self, images: Tensor, scale: float = 1.0, flip: bool = False) -> Tensor:
         """Logits of (N, C, H, W) images of any size, from a rescaled or mirrored view."""
         return self.model.infer(self.curve(images), scale, flip)
+
+
+def _frozen(source: DenseModel) -> DenseModel:
+    """A copy whose kernels lie as its inputs do, which spares a conversion in every call."""
+    model = HistoricalModel(source).module
+    for layer in model.modules():
+        if isinstance(layer, nn.Conv2d):
+            layer.to(memory_format=source.memory_format)
+    return model

@@ -44,8 +44,14 @@ class ToneCurve(nn.Module):
         toe = 1 / 255  # keeps the slope at black finite
         levels = ((images - self.black) / self.span).clamp_min(0) + toe
         levels = levels.pow(log_gamma.exp()) * log_gain.exp() + 0.3 * offset - toe
-        blurred = F.avg_pool2d(F.pad(levels, (1, 1, 1, 1), mode='replicate'), 3, 1)
-        return self.black + self.span * (levels + 2 * self.sharpness * (levels - blurred))
+        return self.black + self.span * (levels + 2 * self.sharpness * (levels - _blur(levels)))
+
+
+def _blur(images: Tensor) -> Tensor:
+    """The 3x3 mean, which ``avg_pool2d`` is slow at on the CPU."""
+    padded = F.pad(images, (1, 1, 1, 1), mode='replicate')
+    rows = padded[..., :-2] + padded[..., 1:-1] + padded[..., 2:]
+    return (rows[..., :-2, :] + rows[..., 1:-1, :] + rows[..., 2:, :]) / 9
 
 
 def gaussian_divergence(mean: Tensor, variance: Tensor, mean_0: Any, variance_0: Any) -> Tensor:
