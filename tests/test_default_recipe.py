@@ -126,6 +126,31 @@ def test_small_images_are_trained_on_whole(world, tmp_path, shape, options, meth
     assert (cfg.model.view.crop_size, cfg.train_dataloader.batch_size) == (crop, batch)
 
 
+@pytest.mark.parametrize(('probability', 'low', 'high'), [(0, 0, 0), (0.25, 4, 16), (1, 40, 40)])
+def test_hisnce_runs_on_its_share_of_the_batches(world, tmp_path, probability, low, high):
+    method = dict(type='TaughtHCL', hisnce={}, hisnce_probability=probability)
+    hooks = [
+        dict(type='TeacherHook', teachers=[{}], min_support=None, num_batches=1, scales=[1.0]),
+        dict(type='HistoryEMAHook'),
+    ]
+    cfg = run_config(world[:3], tmp_path, method, hooks, 40, **{'default_hooks.checkpoint': None})
+    ran = []
+    train(cfg, lambda runner, outputs: ran.append('loss_hisnce' in outputs))
+    assert len(ran) == 40 and low <= sum(ran) <= high
+
+
+def test_final_statistics_are_those_of_all_images_whatever_the_seed(world, tmp_path):
+    (tmp_path / 'images').mkdir()
+    for level in range(100):  # more than the fewest batches would hold
+        cv2.imwrite(str(tmp_path / f'images/{level}.png'), np.full((32, 32, 3), level, np.uint8))
+    task, means = (*world[:2], tmp_path / 'images'), []
+    for seed in (0, 1):
+        options = {'optim_wrapper.optimizer.lr': 0.0, 'param_scheduler': None}
+        cfg = run_config(task, tmp_path / str(seed), iters=1, **options, randomness=dict(seed=seed))
+        means.append(weights(train(cfg).model)['backbone.bn1.running_mean'])
+    torch.testing.assert_close(*means, rtol=1e-4, atol=1e-4)
+
+
 def guarded_run(world, tmp_path, sabotage):
     """A run that learns nothing, and whose classifier is tampered with before the first check."""
     hooks = [
