@@ -151,6 +151,22 @@ def test_final_statistics_are_those_of_all_images_whatever_the_seed(world, tmp_p
     torch.testing.assert_close(*means, rtol=1e-4, atol=1e-4)
 
 
+def test_what_lies_under_the_mask_never_reaches_the_weights(world, tmp_path):
+    mask = np.zeros((40, 48), np.uint8)
+    mask[28:] = 255
+    cv2.imwrite(str(tmp_path / 'bonnet.png'), mask)
+    options = {'custom_hooks.0.min_support': None, 'custom_hooks.0.num_batches': 2}
+    options['custom_hooks.1.patch_size'] = 16
+    results = []
+    for paint in (0, 255):
+        images = shutil.copytree(world[3], tmp_path / f'images_{paint}')
+        for path in images.iterdir():
+            cv2.imwrite(str(path), np.where(mask[..., None], paint, cv2.imread(str(path))))
+        settings = dict(iters=5, ignore_mask=tmp_path / 'bonnet.png', cfg_options=options)
+        results.append(weights(mmhcl.adapt(*world[:2], images, tmp_path / str(paint), **settings)))
+    assert same(*results) and not same(results[0], weights(world[1]))
+
+
 def guarded_run(world, tmp_path, sabotage):
     """A run that learns nothing, and whose classifier is tampered with before the first check."""
     hooks = [
@@ -216,3 +232,11 @@ def test_a_model_of_fixed_size_is_slid_over_any_image(world, size):
             first, last = model(images[..., :32]).logits, model(images[..., 48:]).logits
             torch.testing.assert_close(logits[..., :6], first[..., :6])
             torch.testing.assert_close(logits[..., -6:], last[..., -6:])
+
+
+def test_a_crop_far_smaller_than_the_runs_whole_images_is_not_padded(world):
+    model = dense_source(world)
+    model.probe(torch.zeros(1, 3, 40, 96))
+    crop = 255 * torch.rand(1, 3, 24, 24, generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        assert torch.equal(model.infer(crop), model(crop).logits)

@@ -46,6 +46,20 @@ def test_the_front_is_the_first_stage_and_nothing_later_runs(last):
     assert reached == set(map(id, front.parameters(model)))
 
 
+def test_a_branch_that_only_runs_earlier_is_no_part_of_the_front():
+    model = dense(RESNET)
+    backbone = model.segmentor.backbone
+    backbone.side = torch.nn.Sequential(torch.nn.Conv2d(3, 2, 1), torch.nn.BatchNorm2d(2)).eval()
+
+    def run_side_branch(module, inputs):
+        module.side(*inputs)
+
+    backbone.register_forward_pre_hook(run_side_branch)
+    Front.find(model, images(1)).freeze(model)
+    assert not backbone.conv1.weight.requires_grad and backbone.bn1.was_frozen
+    assert backbone.side[0].weight.requires_grad and not backbone.side[1].__dict__.get('was_frozen')
+
+
 def test_the_fitted_front_stands_in_for_the_curve_and_the_rest_is_untouched():
     source = dense(RESNET)
     teacher = SourceTeacher().fit(source, [], {})

@@ -77,6 +77,8 @@ class ImitationHook(StatefulHook):
         patches = cut_patches(loop.sample.windows(), each, side, runner.seed)
         front = Front.find(model, crops[0])
         if front is None or not front.parameters(model) or not patches:
+            lacking = 'trainable first stage' if patches else f'unmasked patch of {side}x{side}'
+            runner.logger.info(f'There is no {lacking}, so no stage is fitted first.')
             return None
         try:
             front(teacher.model, patches[0][None].float())

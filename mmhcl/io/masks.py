@@ -88,7 +88,7 @@ def find_empty(file: ImageFile, pixels: np.ndarray, nodata: np.ndarray | None) -
 
 
 def fill_empty(pixels: np.ndarray, empty: np.ndarray) -> None:
-    """Overwrite fill values such as NaN or -9999, which would spread, with each band's mean."""
+    """Overwrite with each band's mean: -9999 would spread, and a white border skews BatchNorm."""
     filled = ~empty
     for band in np.moveaxis(pixels, 2, 0):
         mean = band.mean(where=filled, dtype=np.float64) if filled.any() else 0

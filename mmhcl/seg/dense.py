@@ -37,6 +37,7 @@ class DenseModel(nn.Module):
         self.memory_format = torch.contiguous_format
         self.input_multiple: int | None = 1
         self.crop_size: tuple[int, ...] = ()
+        self.smallest_side = math.inf  # known to run, however large the crop is
 
     def forward(self, images: Tensor) -> Prediction:
         """Predict on (N, C, H, W) images as the user's loader gives them."""
@@ -58,7 +59,8 @@ class DenseModel(nn.Module):
             images = F.interpolate(images, size, mode='bilinear', antialias=scale < 1)
         images = images.flip(3) if flip else images
         # A model may need its crop's size, or fail on an image that is far smaller.
-        is_small = any(2 * a < b for a, b in zip(size, self.crop_size, strict=True))
+        limits = [min(side / 2, self.smallest_side) for side in self.crop_size]
+        is_small = any(side < limit for side, limit in zip(size, limits, strict=True))
         whole = self.input_multiple and not is_small
         logits = self(images).logits if whole else self._slide(images)
         return logits.flip(3) if flip else logits
@@ -129,6 +131,10 @@ class DenseModel(nn.Module):
                 if not self._failure(F.interpolate(crop, size)):
                     self.input_multiple = multiple
                     break
+        if self.input_multiple:
+            sides = (side for side in (16, 32, 64, 128, 256) if side >= self.input_multiple)
+            working = (side for side in sides if not self._failure(F.interpolate(crop, side)))
+            self.smallest_side = next(working, math.inf)
 
     def _failure(self, images: Tensor) -> Exception | None:
         try:

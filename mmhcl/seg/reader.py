@@ -76,13 +76,13 @@ class ImageReader:
             check_16_bit_range(file.path, pixels, check_clipping=self._gives_8_bits)
 
         empty = find_empty(file, pixels, self._nodata_in_loaded_order())
-        if empty is not None and pixels.dtype != np.uint8:
-            results['img'] = np.require(results['img'], requirements='W')
-            fill_empty(_with_bands(file, results['img']), empty)
         valid = None if empty is None else ~empty
         if self.masks is not None:
             kept = ~self.masks.ignored(file, shape)
             valid = kept if valid is None else valid & kept
+        if valid is not None:
+            results['img'] = np.require(results['img'], requirements='W')
+            fill_empty(_with_bands(file, results['img']), ~valid)
 
         is_large = min(shape) > TILE_SIDE or math.prod(shape) > TILE_PIXELS
         is_tile = is_large and not (header.is_from_camera and self._resizes)

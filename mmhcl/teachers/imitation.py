@@ -6,8 +6,10 @@ few images show them all they need, and the later layers keep what they knew of 
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -36,7 +38,7 @@ class Front:
 
     Args:
         last: The name of the module that ends it.
-        layers: The names of the modules that have run by then.
+        layers: The names of the modules that feed it.
     """
 
     def __init__(self, last: str, layers: Sequence[str]) -> None:
@@ -68,7 +70,24 @@ class Front:
         if not ends:
             return None
         layers = [names[module] for module in finished[: min(ends)[1]]]
-        return cls(layers[-1], list(dict.fromkeys(layers)))
+        return cls(layers[-1], list(dict.fromkeys(layers)))._without_side_branches(model, images)
+
+    @torch.enable_grad()
+    def _without_side_branches(self, model: DenseModel, images: Tensor) -> Front | None:
+        """A branch that merely runs earlier can't be fitted, so it must not be frozen."""
+        model, feeding = copy.deepcopy(model).requires_grad_(False), set()
+
+        def watch(name: str, _: nn.Module, __: Any, output: Any) -> None:
+            if (features := _features(output)) is not None and features.requires_grad:
+                features.register_hook(lambda _: feeding.add(name))
+
+        for name in self.layers:
+            model.get_submodule(name).register_forward_hook(partial(watch, name))
+        end = self(model, images.clone().requires_grad_())
+        if not end.requires_grad:
+            return None
+        end.sum().backward()
+        return Front(self.last, [name for name in self.layers if name in feeding])
 
     def __call__(self, model: DenseModel, images: Tensor) -> Tensor:
         """The features at the front's end. No later layer runs."""
@@ -149,12 +168,13 @@ def imitate(
 def _undo_gain(model: DenseModel, front: Front, teacher: SourceTeacher, images: Tensor) -> None:
     """The first BatchNorm layer can do the curve's linear part outright."""
     valid = torch.ones_like(images[:, 0], dtype=torch.bool)
+    layers = set(map(model.get_submodule, front.layers))
 
     def first_inputs(images: Tensor) -> list[tuple]:
         seen: list[tuple] = []
 
         def measure(layer: Any, inputs: Tensor) -> None:
-            if not seen:
+            if not seen and layer in layers:
                 seen.append((layer, *moments(inputs, valid)[1:]))
 
         with watching_norms(model, measure):
