@@ -20,7 +20,7 @@ Models:
   - Task: Semantic Segmentation
     Dataset: IDD Lite
     Metrics:
-      mIoU: 41.02
+      mIoU: 40.81
 - Name: hcl_chase
   In Collection: HCL
   Config: configs/hcl/hcl_chase.py
@@ -44,7 +44,7 @@ Models:
   - Task: Semantic Segmentation
     Dataset: IDD Lite
     Metrics:
-      mIoU: 41.73
+      mIoU: 41.65
 - Name: hcid_chase
   In Collection: HCL
   Config: configs/hcl/hcid_chase.py
@@ -68,7 +68,7 @@ Models:
   - Task: Semantic Segmentation
     Dataset: IDD Lite
     Metrics:
-      mIoU: 41.81
+      mIoU: 41.7
 - Name: hccd_chase
   In Collection: HCL
   Config: configs/hcl/hccd_chase.py

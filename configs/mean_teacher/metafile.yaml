@@ -19,7 +19,7 @@ Models:
   - Task: Semantic Segmentation
     Dataset: IDD Lite
     Metrics:
-      mIoU: 41.71
+      mIoU: 41.6
 - Name: mean_teacher_chase
   In Collection: Mean Teacher
   Config: configs/mean_teacher/mean_teacher_chase.py

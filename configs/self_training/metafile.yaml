@@ -19,7 +19,7 @@ Models:
   - Task: Semantic Segmentation
     Dataset: IDD Lite
     Metrics:
-      mIoU: 41.68
+      mIoU: 41.49
 - Name: self_training_chase
   In Collection: Self-training
   Config: configs/self_training/self_training_chase.py

@@ -20,7 +20,7 @@ Models:
   - Task: Semantic Segmentation
     Dataset: IDD Lite
     Metrics:
-      mIoU: 43.27
+      mIoU: 43.09
 - Name: shot_chase
   In Collection: SHOT-IM
   Config: configs/shot/shot_chase.py

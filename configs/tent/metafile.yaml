@@ -19,7 +19,7 @@ Models:
   - Task: Semantic Segmentation
     Dataset: IDD Lite
     Metrics:
-      mIoU: 41.95
+      mIoU: 41.84
 - Name: tent_chase
   In Collection: Tent
   Config: configs/tent/tent_chase.py
