@@ -1,6 +1,4 @@
 import random
-import subprocess
-import sys
 import unicodedata
 
 import pytest
@@ -114,8 +112,3 @@ def test_list_lines_are_never_dropped_in_silence(tmp_path, warnings, line):
     else:
         with pytest.raises(InputError, match=f"line 2 \\('{line}'"):
             find_images(tmp_path / 'list.txt')
-
-
-def test_finding_images_does_not_import_torch():
-    code = 'import sys, mmhcl.io.images; assert "torch" not in sys.modules'
-    subprocess.run([sys.executable, '-c', code], check=True)

@@ -104,6 +104,10 @@ def test_shares_are_those_of_stock_predictions_outside_the_mask(task, tmp_path, 
     )
     report = read_report(out)
 
+    for path in images.iterdir():  # as adaptation fills them
+        image = cv2.imread(str(path))
+        image[:, 32:] = image[:, :32].mean((0, 1))
+        cv2.imwrite(str(path), image)
     masks = {}
     for key, path in dict(before=checkpoint, after=out / 'adapted.pth').items():
         predictor = Predictor(Config.fromfile(config), path, 'cpu')

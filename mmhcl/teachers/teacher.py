@@ -75,5 +75,5 @@ def _frozen(source: DenseModel) -> DenseModel:
     model = HistoricalModel(source).module
     for layer in model.modules():
         if isinstance(layer, nn.Conv2d):
-            layer.to(memory_format=source.memory_format)
+            layer.to(memory_format=source.memory_format)  # type: ignore[call-overload]
     return model
