@@ -104,7 +104,9 @@ def estimate_statistics(
     }
     if not stored or amount == 0:
         return
-    seen: dict[Any, list[tuple[Tensor, Tensor]]] = {}
+    # Summed in place: small tensors kept from every batch would fragment the heap.
+    sums = {layer: torch.zeros_like(statistics) for layer, statistics in stored.items()}
+    counts = {layer: statistics.new_zeros(()) for layer, statistics in stored.items()}
 
     def move(layer: Any, count: Tensor, statistics: Tensor) -> None:
         mean, variance = stored[layer].lerp(statistics, amount * count / (count + PRIOR_COUNT))
@@ -115,13 +117,13 @@ def estimate_statistics(
         count, mean, variance = moments(inputs, valid)
         statistics = torch.stack([mean, variance * count / (count - 1)])
         count = count * (statistics.isfinite().all() & (count > 1))
-        seen.setdefault(layer, []).append((count, statistics.nan_to_num(0, 0, 0)))
-        move(layer, *seen[layer][-1])
+        statistics = statistics.nan_to_num(0, 0, 0)
+        counts[layer] += count
+        sums[layer] += count * statistics
+        move(layer, count, statistics)
 
     with evaluating(model), watching_norms(model, measure):
         for images, valid in batches:  # noqa: B007 (measure reads valid)
             model(images)
-    for layer, measurements in seen.items():
-        counts, statistics = map(torch.stack, zip(*measurements, strict=True))
-        weights = counts / counts.sum().clamp_min(1)
-        move(layer, counts.sum(), (weights[:, None, None] * statistics).sum(0))
+    for layer, count in counts.items():
+        move(layer, count, sums[layer] / count.clamp_min(1))
