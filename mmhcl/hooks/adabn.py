@@ -44,7 +44,7 @@ class AdaBNHook(StatefulHook):
             batches = loop.sample.whole_batches(8 * self.num_batches, multiple)
         else:
             batches = loop.sample.batches(self.num_batches, size=8)
-        _move_statistics(loop.model.dense, batches, self.amount)
+        move_statistics(loop.model.dense, batches, self.amount)
 
 
 class FinalStatisticsHook(Hook):
@@ -52,17 +52,11 @@ class FinalStatisticsHook(Hook):
 
     def after_train_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
         if self.is_last_train_iter(runner):
-            loop = runner.train_loop
-            _move_statistics(loop.model.dense, loop.sample.covering_batches(24), 1.0)
+            loop = runner.train_loop  # crops, like the batches that the weights were trained under
+            move_statistics(loop.model.dense, loop.sample.covering_batches(24), 1.0)
 
 
-def refit_statistics(runner: Runner, num_batches: int) -> None:
-    """Measure the statistics on crops, like the batches that the weights were trained under."""
-    loop = runner.train_loop
-    _move_statistics(loop.model.dense, loop.sample.batches(num_batches), 1.0)
-
-
-def _move_statistics(model: nn.Module, batches: Iterable[Batch], amount: float) -> None:
+def move_statistics(model: nn.Module, batches: Iterable[Batch], amount: float) -> None:
     estimate_statistics(model, ((batch.images, batch.valid) for batch in batches), amount)
     for buffer in model.buffers():  # ranks compute the same, but GPUs need not round alike
         broadcast(buffer)

@@ -16,7 +16,7 @@ from mmhcl.io.checkpoint import load_strictly
 from mmhcl.norms import evaluating
 from mmhcl.teachers.agreement import confusions, mean_iou
 
-from .adabn import refit_statistics
+from .adabn import move_statistics
 from .base import StatefulHook
 from .history import HistoryHook
 
@@ -86,7 +86,7 @@ class GuardHook(StatefulHook):
         if not is_last and not (loop.stepped and loop.steps % self.interval == 0):
             return
         if loop.model.method.batch_statistics and not is_last:
-            refit_statistics(runner, num_batches=4)
+            move_statistics(loop.model.dense, loop.sample.batches(4), 1.0)
         table = self._measure(loop, loop.model.dense)
         self._plot(runner, table, iteration)
         if fault := self._fault(loop, table):
