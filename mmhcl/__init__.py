@@ -21,7 +21,7 @@ __all__ = ['InputError', '__version__', 'adapt', 'evaluate', 'predict', 'registe
 
 def register_all_modules() -> None:
     """Put mmhcl's classes in the registries of mmengine and mmseg."""
-    seg = ('seg.adaptive', 'seg.benchmarks', 'seg.datasets', 'seg.metrics')
+    seg = ('seg.models.adaptive', 'seg.benchmarks', 'seg.data.datasets', 'seg.inference.metrics')
     for name in (*seg, 'methods', 'hooks', 'engine'):
         importlib.import_module(f'{__name__}.{name}')
 

@@ -11,7 +11,7 @@ from torch.nn.modules.dropout import _DropoutNd
 
 from mmhcl.errors import InputError
 from mmhcl.seg.adapters import HEAD_ADAPTERS, DenseOutput, dense_forward, final_head
-from mmhcl.seg.segmentors import build_segmentor, check_adaptable
+from mmhcl.seg.models.segmentors import build_segmentor, check_adaptable
 from tests.helpers import tiny_model_cfg
 
 from mmseg.models.decode_heads import DAHead, FCNHead  # isort: skip (mmhcl makes it importable)

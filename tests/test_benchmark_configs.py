@@ -16,8 +16,8 @@ from mmhcl.errors import InputError
 from mmhcl.io.images import find_images
 from mmhcl.seg.benchmarks import ACDCBenchmark, GTA5Benchmark, SynthiaIoUMetric
 from mmhcl.seg.benchmarks.labels import CLASSES, read_cityscapes_ids, read_synthia_ids
-from mmhcl.seg.configs import load_config
-from mmhcl.seg.segmentors import build_segmentor
+from mmhcl.seg.configs.reading import load_config
+from mmhcl.seg.models.segmentors import build_segmentor
 from tests.helpers import ROOT
 from tools import prepare_benchmark
 

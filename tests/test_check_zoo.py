@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from mmhcl.seg import dense
 from mmhcl.seg.adapters import DenseOutput, dense_forward
+from mmhcl.seg.models import dense
 from tests.helpers import tiny_model_cfg, write_source
 from tools import check_zoo
 from tools.check_zoo import FAMILIES, QUICK, ZOO, Family, all_families, main, outcome_of

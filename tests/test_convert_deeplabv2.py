@@ -5,7 +5,7 @@ import torch
 from mmengine import Config
 from torch.nn import functional as F
 
-from mmhcl.seg.segmentors import build_segmentor
+from mmhcl.seg.models.segmentors import build_segmentor
 from tests.helpers import ROOT
 from tools.convert_deeplabv2 import main
 

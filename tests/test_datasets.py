@@ -10,8 +10,8 @@ from mmseg.registry import DATASETS
 
 from mmhcl.errors import InputError
 from mmhcl.io import label_lookalikes
-from mmhcl.seg import datasets, reader
-from mmhcl.seg.datasets import TargetImages
+from mmhcl.seg.data import datasets, reader
+from mmhcl.seg.data.datasets import TargetImages
 from tests.helpers import write_scenes
 
 

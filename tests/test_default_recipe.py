@@ -13,9 +13,9 @@ from mmengine import Config
 import mmhcl
 from mmhcl.apis.plan import load_recipe, plan_run
 from mmhcl.io.checkpoint import load_strictly, read_checkpoint
-from mmhcl.seg.configs import load_config
-from mmhcl.seg.dense import DenseModel
-from mmhcl.seg.segmentors import build_segmentor
+from mmhcl.seg.configs.reading import load_config
+from mmhcl.seg.models.dense import DenseModel
+from mmhcl.seg.models.segmentors import build_segmentor
 from mmhcl.teachers import SourceTeacher
 from mmhcl.views import RandomCropView, Window
 from tests.helpers import tiny_model_cfg, write_scenes, write_source

@@ -16,8 +16,10 @@ from mmhcl.apis.evaluate import Scorer, evaluate
 from mmhcl.apis.predict import predict
 from mmhcl.errors import InputError
 from mmhcl.io.images import find_images
-from mmhcl.seg import inference, reader, windows
-from mmhcl.seg.inference import Predictor
+from mmhcl.seg.data import reader
+from mmhcl.seg.inference import predictor as inference
+from mmhcl.seg.inference import windows
+from mmhcl.seg.inference.predictor import Predictor
 from tests.helpers import ROOT, TASKS, needs_tasks, tiny_model_cfg, write_scenes, write_source
 
 SLIDE = dict(mode='slide', crop_size=(16, 12), stride=(11, 9))

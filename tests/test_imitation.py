@@ -5,8 +5,8 @@ import copy
 import pytest
 import torch
 
-from mmhcl.seg.dense import DenseModel
-from mmhcl.seg.segmentors import build_segmentor
+from mmhcl.seg.models.dense import DenseModel
+from mmhcl.seg.models.segmentors import build_segmentor
 from mmhcl.teachers import SourceTeacher
 from mmhcl.teachers.imitation import Front, cut_patches, imitate
 from mmhcl.teachers.tone import ToneCurve

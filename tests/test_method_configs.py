@@ -9,7 +9,7 @@ from mmengine import Config
 from mmhcl.apis.plan import load_recipe, plan_run
 from mmhcl.benchmark.suite import read_suite
 from mmhcl.io.checkpoint import read_checkpoint
-from mmhcl.seg.configs import load_config
+from mmhcl.seg.configs.reading import load_config
 from tests.helpers import ROOT, TASKS, needs_tasks
 
 MODELS = [

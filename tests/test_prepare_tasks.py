@@ -6,7 +6,7 @@ import pytest
 import torch
 from mmengine import Config
 
-from mmhcl.seg.segmentors import build_segmentor
+from mmhcl.seg.models.segmentors import build_segmentor
 from tests.helpers import ROOT, TASKS, needs_tasks
 from tools import prepare_tasks
 from tools.prepare_tasks import DATASETS, LISTS, main

@@ -9,8 +9,8 @@ from PIL import Image
 
 from mmhcl.errors import InputError
 from mmhcl.io.images import ImageFile, UnreadableImage
-from mmhcl.seg import reader
-from mmhcl.seg.reader import ImageReader
+from mmhcl.seg.data import reader
+from mmhcl.seg.data.reader import ImageReader
 
 LOAD = dict(type='LoadImageFromFile')
 UNCHANGED = dict(LOAD, color_type='unchanged')

@@ -18,7 +18,7 @@ from mmhcl.report.changes import Change, predict_classes
 from mmhcl.report.choices import choose_examples, suggest_images
 from mmhcl.report.page import render_page
 from mmhcl.report.pictures import MASKED, Thumbnail
-from mmhcl.seg.inference import Predictor
+from mmhcl.seg.inference.predictor import Predictor
 from mmhcl.views import Window
 from tests.browser import open_pages
 from tests.helpers import tiny_model_cfg, write_scenes, write_source

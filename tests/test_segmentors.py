@@ -9,7 +9,7 @@ from mmengine import Config, DefaultScope
 from torch import nn
 
 from mmhcl.errors import InputError
-from mmhcl.seg.segmentors import build_segmentor, check_adaptable, check_adaptable_config
+from mmhcl.seg.models.segmentors import build_segmentor, check_adaptable, check_adaptable_config
 from tests.helpers import tiny_model_cfg
 
 import mmseg  # isort: skip (mmhcl makes it importable)

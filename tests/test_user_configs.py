@@ -7,7 +7,7 @@ import pytest
 from mmengine import Config
 
 from mmhcl.errors import InputError
-from mmhcl.seg.configs import (
+from mmhcl.seg.configs.reading import (
     class_info,
     image_pipeline,
     load_config,

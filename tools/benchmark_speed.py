@@ -25,8 +25,8 @@ from mmhcl.cli import reporting_mistakes
 from mmhcl.engine.launch import choose_device, enable_amp, running
 from mmhcl.io.atomic import write_text
 from mmhcl.io.checkpoint import read_checkpoint
-from mmhcl.seg.configs import load_config
-from mmhcl.seg.segmentors import build_segmentor
+from mmhcl.seg.configs.reading import load_config
+from mmhcl.seg.models.segmentors import build_segmentor
 
 FORMAT_VERSION = 1
 TASKS = Path(os.environ.get('MMHCL_TASKS', '../shared'))

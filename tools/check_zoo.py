@@ -32,8 +32,8 @@ from mmhcl.apis.plan import load_recipe
 from mmhcl.errors import InputError
 from mmhcl.io.atomic import write_text
 from mmhcl.losses.utils import class_logits
-from mmhcl.seg.configs import load_config
-from mmhcl.seg.segmentors import build_segmentor, check_adaptable_config
+from mmhcl.seg.configs.reading import load_config
+from mmhcl.seg.models.segmentors import build_segmentor, check_adaptable_config
 
 import mmseg  # isort: skip (mmhcl makes it importable)
 from mmseg.apis import init_model  # isort: skip

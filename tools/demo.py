@@ -11,8 +11,8 @@ import mmhcl
 from mmhcl.engine.launch import choose_device, running
 from mmhcl.evaluation.drawing import colourise
 from mmhcl.io.images import find_images
-from mmhcl.seg.configs import load_config
-from mmhcl.seg.inference import Predictor
+from mmhcl.seg.configs.reading import load_config
+from mmhcl.seg.inference.predictor import Predictor
 
 CONFIG = Path(__file__).resolve().parents[1] / 'configs/demo/source.py'
 HEIGHT, WIDTH = 96, 128

@@ -21,8 +21,8 @@ from PIL import Image
 from mmhcl.errors import InputError
 from mmhcl.io.atomic import atomic_path
 from mmhcl.io.checkpoint import read_checkpoint
-from mmhcl.seg.configs import load_config
-from mmhcl.seg.segmentors import build_segmentor
+from mmhcl.seg.configs.reading import load_config
+from mmhcl.seg.models.segmentors import build_segmentor
 
 ROOT = Path(__file__).resolve().parents[1]
 LISTS = ROOT / 'tools' / 'task_lists'

@@ -24,9 +24,9 @@ from mmhcl.evaluation.pairing import pair_labels
 from mmhcl.evaluation.scores import class_areas, confusion_matrix, mean_iou_present
 from mmhcl.io.images import find_images
 from mmhcl.report.changes import changed_share
-from mmhcl.seg.configs import load_config
-from mmhcl.seg.inference import Predictor
-from mmhcl.seg.label_conventions import dataset_label_space, label_suffixes
+from mmhcl.seg.configs.label_conventions import dataset_label_space, label_suffixes
+from mmhcl.seg.configs.reading import load_config
+from mmhcl.seg.inference.predictor import Predictor
 
 COUNT, POOL = 10, 48
 SOURCE = 'source'

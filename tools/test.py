@@ -11,7 +11,7 @@ from mmhcl import InputError
 from mmhcl.cli import reporting_mistakes
 from mmhcl.engine.launch import choose_device, running
 from mmhcl.io.checkpoint import load_strictly
-from mmhcl.seg.configs import load_config
+from mmhcl.seg.configs.reading import load_config
 
 
 def parse_args() -> argparse.Namespace:

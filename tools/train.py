@@ -8,7 +8,7 @@ from mmengine import DictAction
 
 from mmhcl.cli import reporting_mistakes
 from mmhcl.engine.launch import choose_device, enable_amp, running
-from mmhcl.seg.configs import load_config
+from mmhcl.seg.configs.reading import load_config
 
 
 def parse_args() -> argparse.Namespace:

@@ -18,8 +18,8 @@ from mmhcl.engine.loop import build_dataset
 from mmhcl.errors import InputError, building
 from mmhcl.io.checkpoint import file_sha256, load_strictly, read_checkpoint
 from mmhcl.io.wording import cause
-from mmhcl.seg.configs import load_config
-from mmhcl.seg.segmentors import build_segmentor, check_adaptable_config
+from mmhcl.seg.configs.reading import load_config
+from mmhcl.seg.models.segmentors import build_segmentor, check_adaptable_config
 
 from .plan import describe, load_recipe, plan_run
 from .run_folder import RunFolder

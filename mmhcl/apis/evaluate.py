@@ -21,9 +21,9 @@ from mmhcl.evaluation.summary import compare, summarise
 from mmhcl.evaluation.tables import format_result
 from mmhcl.io.atomic import write_text
 from mmhcl.io.images import ImageFile, find_images
-from mmhcl.seg.configs import load_config
-from mmhcl.seg.inference import Predictor
-from mmhcl.seg.label_conventions import dataset_label_space, label_suffixes
+from mmhcl.seg.configs.label_conventions import dataset_label_space, label_suffixes
+from mmhcl.seg.configs.reading import load_config
+from mmhcl.seg.inference.predictor import Predictor
 
 FORMAT_VERSION = 1
 PathLike = str | os.PathLike

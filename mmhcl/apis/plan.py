@@ -19,14 +19,14 @@ from mmhcl.io.checkpoint import Checkpoint
 from mmhcl.io.images import UnreadableImage, find_images
 from mmhcl.io.wording import cause
 from mmhcl.recipes import RECIPES
-from mmhcl.seg.configs import (
+from mmhcl.seg.configs.reading import (
     class_info,
     image_pipeline,
     import_custom_modules,
     training_crop,
     training_scales,
 )
-from mmhcl.seg.reader import ImageReader
+from mmhcl.seg.data.reader import ImageReader
 
 DEFAULT_CROP = (512, 512)
 DEFAULT_SCALES = (0.8, 1.5)  # around the scale that the model is tested at

@@ -19,9 +19,9 @@ from mmhcl.evaluation.progress import logged
 from mmhcl.io.atomic import atomic_path
 from mmhcl.io.images import ImageFile, UnreadableImage, find_images
 from mmhcl.io.wording import warn
-from mmhcl.seg.configs import load_config
-from mmhcl.seg.inference import Predictor
-from mmhcl.seg.label_conventions import dataset_label_space
+from mmhcl.seg.configs.label_conventions import dataset_label_space
+from mmhcl.seg.configs.reading import load_config
+from mmhcl.seg.inference.predictor import Predictor
 
 FORMAT_VERSION = 1
 LABEL_IDS = ('dataset', 'train', 'cityscapes')

@@ -22,9 +22,9 @@ from mmhcl import compat
 from mmhcl.errors import InputError, building
 from mmhcl.hooks.adabn import FinalStatisticsHook
 from mmhcl.hooks.checkpoint import RunStateHook, save_run
-from mmhcl.seg.adaptive import AdaptiveSegmentor
-from mmhcl.seg.configs import image_pipeline
-from mmhcl.seg.datasets import TargetImages
+from mmhcl.seg.configs.reading import image_pipeline
+from mmhcl.seg.data.datasets import TargetImages
+from mmhcl.seg.models.adaptive import AdaptiveSegmentor
 
 from .interrupts import deferred_signals
 from .sample import TargetSample

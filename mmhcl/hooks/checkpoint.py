@@ -13,7 +13,7 @@ from mmengine.runner import Runner
 from mmhcl import compat
 from mmhcl.errors import InputError
 from mmhcl.io.atomic import atomic_path, write_text
-from mmhcl.seg.configs import class_info
+from mmhcl.seg.configs.reading import class_info
 
 from .base import StatefulHook
 

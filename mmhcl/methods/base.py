@@ -18,7 +18,7 @@ from mmhcl.registry import METHODS
 from mmhcl.views import Batch
 
 if TYPE_CHECKING:
-    from mmhcl.seg.dense import DenseModel
+    from mmhcl.seg.models.dense import DenseModel
 
 
 @METHODS.register_module()

@@ -15,7 +15,7 @@ from mmhcl.views import Batch
 from .base import Method
 
 if TYPE_CHECKING:
-    from mmhcl.seg.dense import DenseModel
+    from mmhcl.seg.models.dense import DenseModel
 
 
 @METHODS.register_module()

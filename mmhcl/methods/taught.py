@@ -22,7 +22,7 @@ from mmhcl.views import Batch
 from .base import Method, average, require_history
 
 if TYPE_CHECKING:
-    from mmhcl.seg.dense import DenseModel
+    from mmhcl.seg.models.dense import DenseModel
 
 
 @METHODS.register_module()

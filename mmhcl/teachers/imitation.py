@@ -23,7 +23,7 @@ from mmhcl.views import Window
 from .teacher import SourceTeacher
 
 if TYPE_CHECKING:
-    from mmhcl.seg.dense import DenseModel
+    from mmhcl.seg.models.dense import DenseModel
 
 DEPTHS = range(4, 15)  # convolutions and linear layers: enough to bend levels, too few for objects
 BATCH = 4

@@ -16,7 +16,7 @@ from mmhcl.views import Batch
 from .tone import fit_tone, input_mismatch, norm_mismatch
 
 if TYPE_CHECKING:
-    from mmhcl.seg.dense import DenseModel
+    from mmhcl.seg.models.dense import DenseModel
 
 LOOKS = {None: 'images as they are', 'norms': 'the look restored', 'inputs': 'brightness corrected'}
 MISMATCHES = dict(norms=norm_mismatch, inputs=input_mismatch)

@@ -13,7 +13,7 @@ from mmhcl.norms import moments, watching_norms
 from mmhcl.views import Batch
 
 if TYPE_CHECKING:
-    from mmhcl.seg.dense import DenseModel
+    from mmhcl.seg.models.dense import DenseModel
 
 Mismatch = Callable[['DenseModel', Tensor, Tensor], Tensor]
 

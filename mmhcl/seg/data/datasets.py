@@ -27,7 +27,7 @@ from mmhcl.io.images import ImageFile, UnreadableImage, find_images
 from mmhcl.io.label_lookalikes import check_for_labels, looks_like_labels
 from mmhcl.io.masks import NoData
 from mmhcl.io.wording import abridge, tell, warn
-from mmhcl.seg.reader import TILE_SIDE, ImageReader, LoadedImage
+from mmhcl.seg.data.reader import TILE_SIDE, ImageReader, LoadedImage
 
 # Tiles are always cached. Other images of several windows are, until they fill this much disk.
 CACHE_BUDGET = 2 << 30

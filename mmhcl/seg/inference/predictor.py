@@ -18,10 +18,10 @@ from mmhcl.errors import InputError
 from mmhcl.io.checkpoint import load_strictly
 from mmhcl.io.images import ImageFile
 from mmhcl.io.wording import cause, tell
-from mmhcl.seg.configs import class_info, image_pipeline, training_crop
-from mmhcl.seg.reader import ImageReader, LoadedImage
-from mmhcl.seg.segmentors import build_segmentor
-from mmhcl.seg.windows import slide
+from mmhcl.seg.configs.reading import class_info, image_pipeline, training_crop
+from mmhcl.seg.data.reader import ImageReader, LoadedImage
+from mmhcl.seg.inference.windows import slide
+from mmhcl.seg.models.segmentors import build_segmentor
 
 #: The most logits (classes x pixels; 1 GB) of an image that is predicted in one piece.
 MAX_WHOLE_LOGITS = 1 << 28

@@ -10,7 +10,7 @@ from mmengine import Config
 from mmseg.registry import DATASETS
 
 from mmhcl.evaluation.label_space import LabelSpace
-from mmhcl.seg.configs import class_info, reduces_zero_label
+from mmhcl.seg.configs.reading import class_info, reduces_zero_label
 
 
 def label_suffixes(cfg: Config) -> list[tuple[str, str]]:

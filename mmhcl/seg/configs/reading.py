@@ -18,7 +18,7 @@ from mmseg.registry import DATASETS
 
 from mmhcl.errors import InputError
 from mmhcl.io.wording import cause, tell
-from mmhcl.seg.pipelines import for_images_only, type_name, without_augmentation
+from mmhcl.seg.configs.pipelines import for_images_only, type_name, without_augmentation
 
 
 def load_config(path: str | os.PathLike, cfg_options: Mapping | None = None) -> Config:

@@ -16,8 +16,8 @@ from mmhcl.errors import InputError
 from mmhcl.losses.utils import class_logits
 from mmhcl.norms import evaluating, mark_pooled, watching_norms
 from mmhcl.prediction import Prediction
+from mmhcl.seg.adapters import dense_forward, final_head
 
-from .adapters import dense_forward, final_head
 from .segmentors import check_adaptable
 
 

@@ -1,0 +1,1 @@
+"""Reading images as the user's test pipeline does."""

@@ -1,0 +1,1 @@
+"""A stock segmentor's predictions, and their scores in mmseg's test loop."""

@@ -1,0 +1,1 @@
+"""Building a stock segmentor, and wrapping it to be trained without labels."""
