@@ -15,8 +15,8 @@ setup(
     packages=find_packages(include=['mmhcl', 'mmhcl.*']),
     package_data={'mmhcl': ['py.typed', '**/*.css']},
     python_requires='>=3.10',
-    # Nothing is required: users bring a stack, often a compiled one, that must stay as it is.
-    install_requires=[],
+    # Only small packages: users bring a stack, often a compiled one, that must stay as it is.
+    install_requires=['charset-normalizer>=3', 'jinja2>=3', 'prettytable', 'tqdm>=4.60'],
     extras_require={
         'mmseg': [
             'torch>=2.1',

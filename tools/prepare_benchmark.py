@@ -10,11 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from mmengine.utils import track_iter_progress
 from PIL import Image
 
 from mmhcl.errors import InputError
 from mmhcl.io.atomic import atomic_path, write_text
+from mmhcl.io.progress import track
 from mmhcl.seg.benchmarks.datasets import ACDC_CONDITIONS
 from mmhcl.seg.benchmarks.labels import read_cityscapes_ids, read_synthia_ids
 
@@ -55,7 +55,8 @@ def convert_labels(root: Path, pattern: str, read: Reader, workers: int) -> None
     paths = find(root, pattern)
     pool = ThreadPoolExecutor(workers)
     try:
-        for job in track_iter_progress([pool.submit(convert_label, p, read) for p in paths]):
+        jobs = [pool.submit(convert_label, path, read) for path in paths]
+        for job in track(jobs, 'Converting labels'):
             job.result()
     finally:
         pool.shutdown(cancel_futures=True)

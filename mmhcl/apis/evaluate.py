@@ -15,12 +15,12 @@ from mmhcl.evaluation.label_files import header_shape
 from mmhcl.evaluation.label_maps import read_label_map
 from mmhcl.evaluation.labels import Labels
 from mmhcl.evaluation.pairing import pair_labels
-from mmhcl.evaluation.progress import logged
 from mmhcl.evaluation.scores import class_areas, confusion_matrix
 from mmhcl.evaluation.summary import compare, summarise
 from mmhcl.evaluation.tables import format_result
 from mmhcl.io.atomic import write_text
 from mmhcl.io.images import ImageFile, find_images
+from mmhcl.io.progress import track
 from mmhcl.seg.configs.label_conventions import dataset_label_space, label_suffixes
 from mmhcl.seg.configs.reading import load_config
 from mmhcl.seg.inference.predictor import Predictor
@@ -129,7 +129,7 @@ class Scorer:
     def confusions(self) -> Iterator[tuple[ImageFile, np.ndarray]]:
         """Yield each image with the ``confusion_matrix`` of each checkpoint, M x K x (K + 1)."""
         from_model, count = np.array(self.space.from_model, np.int16), len(self.space.names)
-        for file in logged(self.pairs, 'Scored'):
+        for file in track(self.pairs, 'Scoring images'):
             image = self._predictors[0].reader.read(file)
             self._check_size(file, image.original_shape)
             label = self._labels.read(self.pairs[file])

@@ -15,9 +15,9 @@ from mmengine import Config
 from mmhcl.errors import InputError
 from mmhcl.evaluation import cityscapes
 from mmhcl.evaluation.drawing import overlay
-from mmhcl.evaluation.progress import logged
 from mmhcl.io.atomic import atomic_path
 from mmhcl.io.images import ImageFile, UnreadableImage, find_images
+from mmhcl.io.progress import track
 from mmhcl.io.wording import warn
 from mmhcl.seg.configs.label_conventions import dataset_label_space
 from mmhcl.seg.configs.reading import load_config
@@ -68,7 +68,7 @@ def predict(
     ending = cityscapes.LABEL_IDS_ENDING if label_ids == 'cityscapes' else ''
 
     written, skipped = [], []
-    for file, stem in logged(_output_stems(files).items(), 'Predicted'):
+    for file, stem in track(_output_stems(files).items(), 'Predicting images'):
         try:
             image = predictor.reader.read(file)
         except UnreadableImage as error:

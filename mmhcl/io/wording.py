@@ -5,6 +5,8 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterable
 
+from tqdm import tqdm
+
 
 def abridge(names: Iterable[str], limit: int = 5) -> str:
     """The first few names, and how many more there are."""
@@ -25,7 +27,8 @@ def tell(message: str, level: int = logging.INFO) -> None:
     """Log a message, even one that quotes a file name in no valid encoding."""
     from mmengine.logging import print_log  # here, because its logger imports torch
 
-    print_log(message.encode(errors='backslashreplace').decode(), logger='current', level=level)
+    with tqdm.external_write_mode(nolock=True):  # above a progress bar, not through it
+        print_log(message.encode(errors='backslashreplace').decode(), logger='current', level=level)
 
 
 def warn(message: str) -> None:

@@ -7,7 +7,6 @@ import itertools
 import math
 import os
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
@@ -26,7 +25,8 @@ from mmhcl.io.headers import Header, read_header
 from mmhcl.io.images import ImageFile, UnreadableImage, find_images
 from mmhcl.io.label_lookalikes import check_for_labels, looks_like_labels
 from mmhcl.io.masks import NoData
-from mmhcl.io.wording import abridge, tell, warn
+from mmhcl.io.progress import track
+from mmhcl.io.wording import abridge, warn
 from mmhcl.seg.data.reader import TILE_SIDE, ImageReader, LoadedImage
 
 # Tiles are always cached. Other images of several windows are, until they fill this much disk.
@@ -85,8 +85,8 @@ class TargetImages(Dataset):
         self._cache_room = CACHE_BUDGET
         self._last_read: tuple[int, LoadedImage] | None = None
 
-        surveys = []
-        for file, outcome in self._survey_all(self._find(images)):
+        files, surveys = self._find(images), []
+        for file, outcome in track(self._survey_all(files), 'Checking images', len(files)):
             if isinstance(outcome, str):
                 self.skipped.append(dict(name=file.name, reason=outcome))
             else:
@@ -156,18 +156,11 @@ class TargetImages(Dataset):
     def _survey_all(self, files: list[ImageFile]) -> Iterator[tuple[ImageFile, _Survey | str]]:
         # OpenCV decodes outside the GIL. A user's own loader may not be safe in threads.
         threads = min(8, os.cpu_count() or 1) if self.reader.has_stock_loader else 1
-        last_told = time.monotonic()
         with ThreadPoolExecutor(threads) as pool:
             survey_each = pool.map if threads > 1 else map
             for start in range(0, len(files), 256):  # in batches, as pending futures are large
                 batch = files[start : start + 256]
-                for done, pair in enumerate(
-                    zip(batch, survey_each(self._survey, batch), strict=True), start + 1
-                ):
-                    if time.monotonic() - last_told > 10:
-                        last_told = time.monotonic()
-                        tell(f'Checked {done:,} of {len(files):,} images.')
-                    yield pair
+                yield from zip(batch, survey_each(self._survey, batch), strict=True)
 
     def _survey(self, file: ImageFile) -> _Survey | str:
         """Decode an image once. Returns what to keep of it, or the reason to skip it."""
