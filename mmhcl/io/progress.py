@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -13,7 +14,7 @@ from mmhcl.io.wording import tell
 
 T = TypeVar('T')
 
-SECONDS_BETWEEN_LINES = 15
+LOG_SECONDS = 15
 _COUNT = '{n_fmt} of {total_fmt}, {remaining} left'
 
 
@@ -28,14 +29,15 @@ class _Lines(_Bar):
 
 
 def track(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
-    """Yield the items, and show how many are done and the time left. Quick work shows nothing.
+    """Yield the items, and show how many are done and the time left.
 
     ``total`` is needed only where the items have no length.
     """
+    options: dict = dict(desc=description, total=total, leave=False, miniters=1)
     # All ranks share one terminal.
     if sys.stderr.isatty() and os.environ.get('RANK', '0') == '0':
-        display, layout, seconds = _Bar, '{desc}: |{bar}| ' + _COUNT, 0.5
+        yield from _Bar(items, bar_format='{desc}: |{bar}| ' + _COUNT, **options)
     else:
-        display, layout, seconds = _Lines, '{desc}: ' + _COUNT, SECONDS_BETWEEN_LINES
-    pace = dict(delay=seconds, mininterval=seconds, miniters=1)
-    yield from display(items, description, total, leave=False, bar_format=layout, **pace)
+        # Off the real streams, or each message would redraw it as if it were a bar.
+        options.update(file=io.StringIO(), delay=LOG_SECONDS, mininterval=LOG_SECONDS)
+        yield from _Lines(items, bar_format='{desc}: ' + _COUNT, **options)
