@@ -13,7 +13,7 @@ setup(
     long_description=(HERE / 'README.md').read_text(encoding='utf-8'),
     long_description_content_type='text/markdown',
     packages=find_packages(include=['mmhcl', 'mmhcl.*']),
-    package_data={'mmhcl': ['py.typed', '**/*.css']},
+    package_data={'mmhcl': ['py.typed', 'report/templates/*']},
     python_requires='>=3.10',
     # Only small packages: users bring a stack, often a compiled one, that must stay as it is.
     install_requires=['charset-normalizer>=3', 'jinja2>=3', 'prettytable', 'tqdm>=4.60'],

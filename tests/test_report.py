@@ -1,5 +1,6 @@
 import base64
 import hashlib
+import html
 import json
 import re
 from types import SimpleNamespace
@@ -254,6 +255,12 @@ def test_the_page_stays_small_with_noise_and_many_long_names(guarded):
     page = render_page(report, dict(typical=[change] * 4, most_changed=[change] * 4))
     assert page.count('<img') == 32 and page.count('And 19,800 more') == 2
     assert len(page.encode(errors='backslashreplace')) < 5_000_000
+
+
+def test_names_are_text_in_the_page(guarded):
+    page = (guarded / 'report.html').read_text(encoding='utf-8')
+    for name in (ODD_CLASS, ODD_FILE, '<u>broken.jpg'):
+        assert name not in page and name in html.unescape(page)
 
 
 def test_what_a_browser_shows(guarded, tmp_path):
