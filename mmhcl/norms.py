@@ -21,32 +21,18 @@ PRIOR_COUNT = 8
 
 
 def batch_norms(model: nn.Module) -> list[Any]:
-    """The model's BatchNorm layers, of any kind, whose running statistics describe the source."""
+    """The BatchNorm layers, of any kind, that have statistics and aren't in ``frozen_norms``."""
+    frozen = getattr(model, 'frozen_norms', ())
     layers = [layer for layer in model.modules() if isinstance(layer, _BatchNorm)]
-    layers = [layer for layer in layers if layer.running_mean is not None]
-    return [layer for layer in layers if not getattr(layer, 'was_frozen', False)]
-
-
-def mark_frozen(model: nn.Module) -> None:
-    """Set aside the layers that the stock model freezes in training, as with ``norm_eval``.
-
-    Their statistics are those of pretraining, and the source's weights were fitted around them.
-    """
-    model.train()
-    for layer in batch_norms(model):
-        layer.was_frozen = not layer.training
+    return [layer for layer in layers if layer.running_mean is not None and layer not in frozen]
 
 
 def use_batch_statistics(model: nn.Module, enabled: bool = True) -> None:
     """Normalise by each batch's statistics, leaving the running ones untouched, or stop."""
+    pooled = getattr(model, 'pooled_norms', ())
     for layer in batch_norms(model):
-        layer.train(enabled and not getattr(layer, 'follows_pooling', False))
+        layer.train(enabled and layer not in pooled)
         layer.track_running_stats = not layer.training
-
-
-def mark_pooled(layer: Any, inputs: Tensor) -> None:
-    """Note whether a layer sees one value an image: too few for a batch's own statistics."""
-    layer.follows_pooling = inputs[0, 0].numel() == 1
 
 
 @contextmanager

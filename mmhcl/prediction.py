@@ -13,6 +13,12 @@ class Prediction(NamedTuple):
     logits: Tensor  # (N, C, h, w) in fp32; a one-channel head's z is given as [0, z]
     features: Tensor  # (N, D, h', w'), as the classifier is fed
 
+    def first(self, count: int) -> Prediction:
+        """That of the first crops alone."""
+        if count == len(self.logits):
+            return self
+        return Prediction(self.logits[:count], self.features[:count])
+
 
 def places(maps: Tensor) -> Tensor:
     """Flatten (N, C, h, w) maps to one row for each place."""

@@ -166,7 +166,7 @@ def test_adaptation_config_trains_and_scores(name, data, tmp_path):
             hook['num_batches'] = 1
     with running(cfg, torch.device('cpu')) as runner:
         runner.train()
-        assert runner.train_loop.steps == 2
+        assert runner.train_loop.state.steps == 2
         check_scores(name, runner.test())
     used = [file.path.as_posix() for file in runner.train_dataloader.dataset.files]
     assert all('/train/' in path and '/day/' not in path for path in used)

@@ -16,7 +16,7 @@ from mmhcl.io.checkpoint import load_strictly, read_checkpoint
 from mmhcl.seg.configs.reading import load_config
 from mmhcl.seg.models.dense import DenseModel
 from mmhcl.seg.models.segmentors import build_segmentor
-from mmhcl.teachers import SourceTeacher
+from mmhcl.teaching import SourceTeacher
 from mmhcl.views import RandomCropView, Window
 from tests.helpers import tiny_model_cfg, write_scenes, write_source
 from tests.runs import run_config, same, train, weights
@@ -183,7 +183,7 @@ def guarded_run(world, tmp_path, sabotage):
     options['model.method.batch_statistics'] = False
     cfg = run_config(world[:3], tmp_path, 'TaughtHCL', hooks, **options)
     runner = train(cfg, tamper)
-    return weights(runner.model), ' '.join(runner.train_loop.findings['reasons'])
+    return weights(runner.model), ' '.join(runner.train_loop.state.findings.reasons)
 
 
 @pytest.mark.parametrize(

@@ -127,7 +127,7 @@ def test_a_non_finite_loss_reaches_neither_weights_nor_history(task, tmp_path, b
     runner = train(cfg, poison_the_second_step)
     assert all(map(same, states[0], states[1])) and not any(map(same, states[1], states[2]))
     assert all(value.isfinite().all() for state in states[-1] for value in state.values())
-    assert runner.train_loop.steps == 3
+    assert runner.train_loop.state.steps == 3
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(task, tmp_path, monkeypatch):
@@ -167,7 +167,8 @@ class Dump(Hook):
     def after_train(self, runner):
         model = runner.train_loop.model
         states = [weights(model), *(weights(old.module) for old in model.history.values())]
-        torch.save((states, runner.train_loop.findings), f'{out}/{method}_{runner.rank}.pt')
+        findings = vars(runner.train_loop.state.findings)
+        torch.save((states, findings), f'{out}/{method}_{runner.rank}.pt')
 
 for method, options in SHORT_RUNS.items():
     options = {**options, 'default_hooks.dump': dict(type='Dump')}

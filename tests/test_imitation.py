@@ -5,11 +5,12 @@ import copy
 import pytest
 import torch
 
+from mmhcl.norms import batch_norms
 from mmhcl.seg.models.dense import DenseModel
 from mmhcl.seg.models.segmentors import build_segmentor
-from mmhcl.teachers import SourceTeacher
-from mmhcl.teachers.imitation import Front, cut_patches, imitate
-from mmhcl.teachers.tone import ToneCurve
+from mmhcl.teaching.front import Front
+from mmhcl.teaching.imitation import cut_patches, imitate, mismatch
+from mmhcl.teaching.tone import ToneCurve
 from mmhcl.views import Window
 from tests.helpers import tiny_model_cfg
 
@@ -56,20 +57,20 @@ def test_a_branch_that_only_runs_earlier_is_no_part_of_the_front():
 
     backbone.register_forward_pre_hook(run_side_branch)
     Front.find(model, images(1)).freeze(model)
-    assert not backbone.conv1.weight.requires_grad and backbone.bn1.was_frozen
-    assert backbone.side[0].weight.requires_grad and not backbone.side[1].__dict__.get('was_frozen')
+    assert not backbone.conv1.weight.requires_grad and backbone.bn1 not in batch_norms(model)
+    assert backbone.side[0].weight.requires_grad and backbone.side[1] in batch_norms(model)
 
 
 def test_the_fitted_front_stands_in_for_the_curve_and_the_rest_is_untouched():
     source = dense(RESNET)
-    teacher = SourceTeacher().fit(source, [], {})
-    teacher.curve = ToneCurve(3, 0, 255).requires_grad_(False)
-    teacher.curve.log_gamma.fill_(-0.7)
+    curve = ToneCurve(3, 0, 255).requires_grad_(False)
+    curve.log_gamma.fill_(-0.7)
     front, pupil = Front.find(source, images(1)), copy.deepcopy(source)
     seen, unseen = images(40).split(32)
-    imitate(pupil, front, teacher, list(seen), steps=60, rate=0.006)
+    imitate(pupil, front, source, curve, list(seen), steps=60, rate=0.006)
     with torch.no_grad():
-        assert front.mismatch(pupil, teacher, unseen) < front.mismatch(source, teacher, unseen) / 4
+        after, before = (mismatch(one, front, source, curve, unseen) for one in (pupil, source))
+    assert after < before / 4
     changed = {
         key.rpartition('.')[0]
         for key, value in source.state_dict().items()

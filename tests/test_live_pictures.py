@@ -31,14 +31,14 @@ def test_tensorboard_gets_losses_and_pictures_and_the_weights_are_unmoved(task, 
         np.hsplit(cv2.imdecode(np.frombuffer(event.encoded_image_string, np.uint8), 1), 3)
         for event in drawn
     )
-    name = runner.train_dataloader.dataset.name(runner.train_loop.sample.indices[0])
+    name = runner.train_dataloader.dataset.name(runner.train_loop.state.sample.indices[0])
     assert np.array_equal(last[0], cv2.imread(str(task[2] / name)))
     assert np.array_equal(first[1], last[1]) and not np.array_equal(first[2], last[2])
     assert not np.array_equal(first[1], first[2])  # AdaBN has acted, but not on the source
 
 
 def test_nothing_is_computed_without_a_back_end(task, tmp_path, monkeypatch):
-    for name in ('load_source', 'predict_classes'):
-        monkeypatch.delattr(f'mmhcl.hooks.pictures.{name}')
+    monkeypatch.delattr('mmhcl.seg.models.adaptive.AdaptiveSegmentor.load_source')
+    monkeypatch.delattr('mmhcl.hooks.pictures.predict_classes')
     cfg = run_config(task, tmp_path / 'run', iters=2, visualizer=visualizer(), **PICTURES)
     assert train(cfg).iter == 2

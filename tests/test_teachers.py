@@ -1,34 +1,36 @@
 import pytest
 import torch
 
-from mmhcl.teachers import PseudoLabels
-from mmhcl.teachers.agreement import confusions, kappa, mean_iou
-from mmhcl.teachers.evidence import supported
-from mmhcl.teachers.labels import share_views
-from mmhcl.teachers.tone import ToneCurve, gaussian_divergence
+from mmhcl.teaching.agreement import cross_table, kappa, overlap
+from mmhcl.teaching.guard import find_fault
+from mmhcl.teaching.labels import share_views
+from mmhcl.teaching.supervision import Supervision, compress
+from mmhcl.teaching.tone import ToneCurve, gaussian_divergence
 from mmhcl.views import ClassMixView, RandomCropView, Window
 
 
 def test_agreement_by_hand():
     first, second = torch.tensor([[[0, 0, 0, 1, 1]]]), torch.tensor([[[0, 0, 1, 1, 0]]])
-    table = confusions(first, second, torch.tensor([[[True] * 4 + [False]]]), 2)[0]
+    table = cross_table(first, second, torch.tensor([[[True] * 4 + [False]]]), 2)
     assert table.tolist() == [[2, 1], [0, 1]]
     assert kappa(table) == pytest.approx(50)
-    assert mean_iou(table, torch.tensor([True, True])) == pytest.approx(100 * (2 / 3 + 1 / 2) / 2)
+    assert overlap(table, torch.tensor([True, True])) == pytest.approx(100 * (2 / 3 + 1 / 2) / 2)
     assert kappa(torch.tensor([[9.0, 0], [0, 0]])) == 0  # perfectly consistent, and collapsed
 
 
 @pytest.mark.parametrize(
-    ('gains', 'chosen'),
+    ('table', 'fault'),
     [
-        ([(1, 1), (0, 2)], []),
-        ([(-5, 30)], []),
-        ([(4, 4), (10, 2), (2, 2)], [1, 0]),
+        ([[58, 2, 0], [3, 27, 0], [1, 0, 9]], None),
+        ([[60, 0, 0], [28, 2, 0], [8, 0, 2]], 'collapsing into the class a'),
+        ([[60, 0, 0], [0, 30, 0], [5, 5, 0]], 'lost c'),
+        ([[45, 15, 0], [15, 15, 0], [0, 0, 10]], 'drifted'),
     ],
-    ids=['too little', 'surer but shakier', 'the weak one is dropped'],
 )
-def test_which_teachers_the_evidence_supports(gains, chosen):
-    assert supported([dict(steadiness=s, certainty=c) for s, c in gains], 3.0) == chosen
+def test_what_the_guard_takes_for_a_fault(table, fault):
+    best = torch.tensor([[59.0, 1, 0], [1, 29, 0], [0, 1, 9]])
+    found = find_fault(torch.tensor(table).float(), best, 'abc', tolerance=0.15)
+    assert found is None if fault is None else fault in found
 
 
 @pytest.mark.parametrize('count', range(1, 7))
@@ -58,7 +60,7 @@ def test_labels_stay_on_their_pixels_through_storing_cropping_and_mixing(seed):
         torch.randint(300, size, generator=generator) for size in [(30, 40), (10, 25), (22, 22)]
     ]
     windows = [Window(m[None], torch.ones_like(m, dtype=torch.bool), i) for i, m in enumerate(maps)]
-    store = PseudoLabels(torch.full((300,), 0.1), dict(enumerate(map(PseudoLabels.compress, maps))))
+    store = Supervision(torch.full((300,), 0.1), dict(enumerate(map(compress, maps))))
     batch = RandomCropView((16, 16))(windows, [[seed, i] for i in range(3)])
     labels = store.cut(batch)
     mixed, mixed_labels = ClassMixView()(batch, labels, store.shares)

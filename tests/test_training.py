@@ -167,7 +167,7 @@ def test_a_pooling_head_trains_under_batch_statistics_on_single_crops(tmp_path):
     )
     task = *write_source(tmp_path, model), write_scenes(tmp_path)[0]
     cfg = run_config(task, tmp_path / 'run', 'Tent', iters=2, **{'train_dataloader.batch_size': 1})
-    assert train(cfg).train_loop.steps == 2
+    assert train(cfg).train_loop.state.steps == 2
 
 
 def test_hisnce_samples_as_few_places_of_a_2048_by_1024_image(tmp_path):

@@ -132,7 +132,7 @@ class ZooObserverHook(Hook):
     @torch.no_grad()
     def after_train(self, runner: Runner) -> None:
         dense = runner.model.dense
-        images = next(runner.train_loop.sample.batches(1, size=1)).images
+        images = next(runner.train_loop.state.sample.batches(1, size=1)).images
         torch.manual_seed(0)  # SegNeXt draws random numbers even at test time
         logits = dense.resize(dense(images).logits, images.shape[2:])
         seen = dict(losses=self.losses, gradients=self.gradients, images=images, logits=logits)

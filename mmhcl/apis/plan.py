@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 from mmengine import Config
+from mmengine.registry import HOOKS
 
 from mmhcl.errors import InputError
 from mmhcl.io.checkpoint import Checkpoint
@@ -73,7 +74,8 @@ def plan_run(
     scales = tuple(np.clip(training_scales(source) or DEFAULT_SCALES, *SCALE_LIMITS).tolist())
     hooks = [dict(hook) for hook in recipe['custom_hooks']]
     for hook in hooks:
-        if hook['type'] == 'TeacherHook':
+        kind = HOOKS.get(hook['type']) if isinstance(hook['type'], str) else hook['type']
+        if getattr(kind, 'takes_source_view', False):
             known = scales if training_scales(source) else (1.0, 1.0)
             hook.setdefault('view', dict(crop_size=crop, scale_range=known))
     batch = int(np.clip(round(BATCH_PIXELS / math.prod(crop)), 4, 8))

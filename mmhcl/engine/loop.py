@@ -25,9 +25,10 @@ from mmhcl.hooks.checkpoint import RunStateHook, save_run
 from mmhcl.seg.configs.reading import image_pipeline
 from mmhcl.seg.data.datasets import TargetImages
 from mmhcl.seg.models.adaptive import AdaptiveSegmentor
+from mmhcl.state import RunState
+from mmhcl.views import TargetSample
 
 from .interrupts import deferred_signals
-from .sample import TargetSample
 
 MAX_NON_FINITE_IN_A_ROW = 50
 
@@ -48,8 +49,9 @@ class AdaptLoop(BaseLoop):
     def __init__(
         self, runner: Runner, dataloader: dict, max_iters: int, val_interval: int | None = None
     ) -> None:
-        self.model: Any = runner.model.module if is_model_wrapper(runner.model) else runner.model
-        _check_setup(runner, self.model, max_iters)
+        model = runner.model.module if is_model_wrapper(runner.model) else runner.model
+        _check_setup(runner, model, max_iters)
+        self.model: AdaptiveSegmentor = model
         dataset = dataloader['dataset']
         if isinstance(dataset, dict):
             dataset = build_dataset(runner.cfg, self.model.view.crop_size)
@@ -64,11 +66,10 @@ class AdaptLoop(BaseLoop):
         self.max_iters, self.max_epochs = max_iters, 1
         self.val_interval = val_interval
         self._iter = self._epoch = 0  # the Runner writes these on resume
-        self.steps = 0  # optimiser steps taken
-        self.stepped = False  # whether the last iteration ended with one
-        self.stop_training = False
-        # What hooks found out, for the report. Curves are lists of [iteration, value].
-        self.findings: dict[str, Any] = dict(reasons=[], curves={}, teachers=[])
+        dataset, device = self.dataloader.dataset, next(self.model.parameters()).device
+        batch = (self.dataloader.batch_size or 1) * runner.world_size
+        sample = TargetSample(dataset, self.model.view, batch, runner.seed, device)
+        self.state = RunState(self.model, sample, max_iters, batch)
         self._non_finite = 0
         if val_interval is None:
             compat.drop_validation(runner)
@@ -84,23 +85,23 @@ class AdaptLoop(BaseLoop):
     def epoch(self) -> int:
         return self._epoch
 
-    def note(self, reason: str) -> None:
-        """Tell the user of a decision, in the log and in the report."""
-        self.findings['reasons'].append(reason)
-        self.runner.logger.info(reason)
+    @property
+    def stop_training(self) -> bool:
+        """mmengine's name for the flag that ends a run."""
+        return self.state.stopped
+
+    @stop_training.setter
+    def stop_training(self, stopped: bool) -> None:
+        self.state.stopped = stopped
 
     def run(self) -> Any:
         runner = self.runner
-        device = next(self.model.parameters()).device
-        dataset, batch = self.dataloader.dataset, self.dataloader.batch_size or 1
-        self.sample = TargetSample(
-            dataset, self.model.view, batch * runner.world_size, runner.seed, device
-        )
         self.model.eval()
-        self.model.dense.probe(next(self.sample.batches(1, size=1)).images)
+        self.model.dense.probe(next(self.state.sample.batches(1, size=1)).images)
         runner.call_hook('before_train')
         runner.call_hook('before_train_epoch')
 
+        self.dataloader.sampler.indices = self.state.windows
         self.dataloader.sampler.seed = runner.seed
         self.dataloader.sampler.start = self._position()
         runner.model.train()
@@ -110,7 +111,7 @@ class AdaptLoop(BaseLoop):
                 if self.val_interval and self._iter % self.val_interval == 0:
                     runner.val_loop.run()
                     runner.model.train()
-                if self.stepped:  # accumulated gradients are not part of a checkpoint
+                if self.state.stepped:  # accumulated gradients are not part of a checkpoint
                     self._exit_if_asked(signals)
 
         runner.model.eval()
@@ -125,9 +126,10 @@ class AdaptLoop(BaseLoop):
         seeds = [(runner.seed, first + i * world_size, 0) for i in range(len(data_batch['index']))]
         torch.manual_seed(int(np.random.SeedSequence(seeds[0]).generate_state(1)[0]))  # dropout
 
+        supervision = self.state.supervision
         with runner.optim_wrapper.optim_context(runner.model):
             data = self.model.data_preprocessor(data_batch, True)
-            terms = runner.model(**data, seeds=seeds, mode='loss')
+            terms = runner.model(**data, seeds=seeds, supervision=supervision, mode='loss')
         if not any('loss' in key for key in terms):
             raise InputError('This method has no loss to train with. Give it 0 iterations.')
         loss, outputs = self.model.parse_losses(terms)
@@ -139,24 +141,24 @@ class AdaptLoop(BaseLoop):
 
     def _position(self) -> int:
         """How many crops all ranks have seen."""
-        return self._iter * (self.dataloader.batch_size or 1) * get_dist_info()[1]
+        return self._iter * self.state.batch_size
 
     def _update(self, loss: Tensor) -> None:
         """``update_params``, except that non-finite gradients are dropped."""
         wrapper = self.runner.optim_wrapper
         # The factor is 1, or NaN: a non-finite loss must spoil its gradients to be noticed.
         wrapper.backward(wrapper.scale_loss(loss * (1 + 0 * loss.detach())))
-        self.stepped = False
+        self.state.stepped = False
         if not wrapper.should_update():
             return
         # DDP has averaged the gradients, so all ranks decide alike.
         grads = [p.grad for p in self.model.parameters() if p.grad is not None]
-        self.stepped = bool(torch.stack(torch._foreach_norm(grads)).isfinite().all())
-        if self.stepped or hasattr(wrapper, 'loss_scaler'):  # a scaler skips, and backs off
+        self.state.stepped = bool(torch.stack(torch._foreach_norm(grads)).isfinite().all())
+        if self.state.stepped or hasattr(wrapper, 'loss_scaler'):  # a scaler skips, and backs off
             wrapper.step()
         wrapper.zero_grad()
-        self.steps += self.stepped
-        self._non_finite = 0 if self.stepped else self._non_finite + 1
+        self.state.steps += self.state.stepped
+        self._non_finite = 0 if self.state.stepped else self._non_finite + 1
         if self._non_finite == 1:
             message = f'Skipped iteration {self._iter + 1}: its gradients are not finite.'
             print_log(message, 'current', logging.WARNING)

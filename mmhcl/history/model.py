@@ -22,11 +22,13 @@ class HistoricalModel:
         model: The model to copy, as it is now.
         norm_stats: Whose BatchNorm statistics the copy uses: its ``'own'``, taken with its
             weights; the ``'current'`` model's, whatever they become; or each ``'batch'``'s.
+        follows: Whether it tracks training, and so must forget any steps that are undone.
     """
 
-    def __init__(self, model: nn.Module, norm_stats: str = 'own') -> None:
+    def __init__(self, model: nn.Module, norm_stats: str = 'own', follows: bool = True) -> None:
         if norm_stats not in NORM_STATS:
             raise ValueError(f'norm_stats must be one of {NORM_STATS}, not {norm_stats!r}')
+        self.follows = follows
         self.module: Any = copy.deepcopy(model).requires_grad_(False)
         self.module.eval()
         self.module.zero_grad(set_to_none=True)

@@ -12,6 +12,7 @@ from mmengine.runner import Runner
 from torch import nn
 
 from mmhcl.norms import estimate_statistics
+from mmhcl.state import RunState
 from mmhcl.views import Batch
 
 from .base import StatefulHook
@@ -36,15 +37,15 @@ class AdaBNHook(StatefulHook):
         self.num_batches = num_batches
 
     def start(self, runner: Runner) -> None:
-        loop = runner.train_loop
-        if loop.stop_training:
+        run = RunState.of(runner)
+        if run.stopped:
             return
         # Measure what the deployed model will see: whole images, unless it slides over them.
-        if multiple := loop.model.dense.input_multiple:
-            batches = loop.sample.whole_batches(8 * self.num_batches, multiple)
+        if multiple := run.model.dense.input_multiple:
+            batches = run.sample.whole_batches(8 * self.num_batches, multiple)
         else:
-            batches = loop.sample.batches(self.num_batches, size=8)
-        move_statistics(loop.model.dense, batches, self.amount)
+            batches = run.sample.batches(self.num_batches, size=8)
+        move_statistics(run.model.dense, batches, self.amount)
 
 
 class FinalStatisticsHook(Hook):
@@ -52,8 +53,8 @@ class FinalStatisticsHook(Hook):
 
     def after_train_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
         if self.is_last_train_iter(runner):
-            loop = runner.train_loop  # crops, like the batches that the weights were trained under
-            move_statistics(loop.model.dense, loop.sample.covering_batches(24), 1.0)
+            run = RunState.of(runner)  # crops, like the batches that the weights were trained under
+            move_statistics(run.model.dense, run.sample.covering_batches(24), 1.0)
 
 
 def move_statistics(model: nn.Module, batches: Iterable[Batch], amount: float) -> None:

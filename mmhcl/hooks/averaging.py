@@ -8,6 +8,8 @@ import torch
 from mmengine.registry import HOOKS
 from mmengine.runner import Runner
 
+from mmhcl.state import RunState
+
 from .base import StatefulHook
 
 
@@ -34,7 +36,7 @@ class WeightAverageHook(StatefulHook):
         self.beginning: list[torch.Tensor] = []
 
     def start(self, runner: Runner) -> None:
-        parameters = runner.train_loop.model.dense.parameters()
+        parameters = RunState.of(runner).model.dense.parameters()
         self.beginning = [parameter.detach().to('cpu', copy=True) for parameter in parameters]
 
     def resume(self, runner: Runner, state: dict) -> None:
@@ -46,7 +48,7 @@ class WeightAverageHook(StatefulHook):
     @torch.no_grad()
     def after_train_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
         if self.is_last_train_iter(runner):
-            keep = self.keep * min(self.few / len(runner.train_dataloader.sampler), 1) ** 2
-            parameters = runner.train_loop.model.dense.parameters()
-            for parameter, first in zip(parameters, self.beginning, strict=True):
+            run = RunState.of(runner)
+            keep = self.keep * min(self.few / len(run.windows), 1) ** 2
+            for parameter, first in zip(run.model.dense.parameters(), self.beginning, strict=True):
                 parameter.lerp_(first.to(parameter.device), keep)

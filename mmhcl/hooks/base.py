@@ -9,7 +9,7 @@ from mmhcl import compat
 from mmhcl.errors import InputError
 
 STATE_KEY = 'mmhcl'
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class StatefulHook(Hook):
@@ -52,6 +52,15 @@ class StatefulHook(Hook):
             )
         if states['format_version'] > FORMAT_VERSION:
             raise InputError('The checkpoint to resume is from a newer mmhcl. Upgrade mmhcl.')
+        if states['format_version'] == 1:
+            _upgrade_version_1(states)
         if self.name not in states['hooks']:
             raise InputError(f'The run to resume had no {self.name!r} hook. Use its own config.')
         self._saved = states['hooks'][self.name]
+
+
+def _upgrade_version_1(states: dict) -> None:
+    """It didn't record whether the guard had run, but only the guard drew curves."""
+    findings = states['hooks']['run']['findings']
+    findings['checked'] = any(curve[-1][0] > 0 for curve in findings['curves'].values() if curve)
+    states['format_version'] = 2

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,10 @@ from mmengine.runner import Runner
 
 from mmhcl import compat
 from mmhcl.errors import InputError
+from mmhcl.findings import Findings
 from mmhcl.io.atomic import atomic_path, write_text
 from mmhcl.seg.configs.reading import class_info
+from mmhcl.state import RunState
 
 from .base import StatefulHook
 
@@ -27,10 +30,10 @@ class RunStateHook(StatefulHook):
         super().__init__('run')
 
     def start(self, runner: Runner) -> None:
-        loop = runner.train_loop
+        run = RunState.of(runner)
         source_cfg = Config({**runner.cfg.to_dict(), 'model': runner.cfg.model.segmentor})
-        loop.model.class_info = class_info(source_cfg, loop.model.source_meta)
-        runner.visualizer.dataset_meta = loop.model.class_info
+        run.model.class_info = class_info(source_cfg, run.model.source_meta)
+        runner.visualizer.dataset_meta = run.model.class_info
 
     def resume(self, runner: Runner, state: dict) -> None:
         self.start(runner)
@@ -40,34 +43,34 @@ class RunStateHook(StatefulHook):
                     f'Cannot resume the run in {runner.work_dir}: its {key} differed. '
                     'Restore that, or start afresh in another folder.'
                 )
-        loop = runner.train_loop
-        loop.steps, loop.stop_training = state['steps'], state['stop_training']
-        loop.findings = state['findings']
-        loop.model.method.load_state_dict(state['method'])
+        run = RunState.of(runner)
+        run.steps, run.stopped = state['steps'], state['stop_training']
+        run.findings = Findings(**state['findings'])
+        run.model.method.load_state_dict(state['method'])
 
     def state(self, runner: Runner) -> dict:
-        loop = runner.train_loop
+        run = RunState.of(runner)
         return dict(
             identity=self._identity(runner),
-            steps=loop.steps,
-            stop_training=loop.stop_training,
-            findings=loop.findings,
-            method=loop.model.method.state_dict(),
+            steps=run.steps,
+            stop_training=run.stopped,
+            findings=asdict(run.findings),
+            method=run.model.method.state_dict(),
         )
 
     def _identity(self, runner: Runner) -> dict:
-        loop = runner.train_loop
+        run = RunState.of(runner)
         return {
-            'source checkpoint': loop.model.source_sha256,
-            'images': loop.dataloader.dataset.fingerprint,
-            'method': type(loop.model.method).__name__,
-            'number of iterations': loop.max_iters,
-            'total batch size': loop.dataloader.batch_size * runner.world_size,
+            'source checkpoint': run.model.source_sha256,
+            'images': run.sample.dataset.fingerprint,
+            'method': type(run.model.method).__name__,
+            'number of iterations': run.max_iters,
+            'total batch size': run.batch_size,
         }
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
         super().before_save_checkpoint(runner, checkpoint)
-        checkpoint['meta']['dataset_meta'] = runner.train_loop.model.class_info
+        checkpoint['meta']['dataset_meta'] = RunState.of(runner).model.class_info
         compat.make_loadable(checkpoint)
 
 
@@ -102,7 +105,7 @@ class AtomicCheckpointHook(StatefulHook):
     def after_train_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
         # Accumulated gradients aren't saved, so a checkpoint waits for an optimiser step.
         due = (runner.iter + 1) // self.interval > max(self._saved_at, 0) // self.interval
-        if due and runner.train_loop.stepped:
+        if due and RunState.of(runner).stepped:
             self._save(runner, runner.iter + 1)
 
     def after_train_epoch(self, runner: Runner) -> None:

@@ -11,6 +11,7 @@ from mmengine.registry import HOOKS
 from mmengine.runner import Runner
 
 from mmhcl.io.atomic import atomic_path
+from mmhcl.state import RunState
 from mmhcl.version import __version__
 
 FORMAT_VERSION = 1
@@ -31,16 +32,16 @@ class ExportHook(Hook):
 
     @master_only
     def after_train(self, runner: Runner) -> None:
-        loop = runner.train_loop
+        run = RunState.of(runner)
         record = dict(
             format_version=FORMAT_VERSION,
             version=__version__,
-            source_sha256=loop.model.source_sha256,
-            images_fingerprint=loop.dataloader.dataset.fingerprint,
+            source_sha256=run.model.source_sha256,
+            images_fingerprint=run.sample.dataset.fingerprint,
         )
         checkpoint = dict(
-            meta=dict(dataset_meta=loop.model.class_info, mmhcl=record),
-            state_dict={key: v.cpu().contiguous() for key, v in loop.model.state_dict().items()},
+            meta=dict(dataset_meta=run.model.class_info, mmhcl=record),
+            state_dict={key: v.cpu().contiguous() for key, v in run.model.state_dict().items()},
         )
         path = Path(self.out_dir or runner.work_dir) / 'adapted.pth'
         with atomic_path(path) as scratch, open(scratch, 'wb') as file:

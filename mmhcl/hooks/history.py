@@ -10,12 +10,15 @@ from mmengine.runner.checkpoint import weights_to_cpu
 
 from mmhcl.errors import InputError
 from mmhcl.history import HistoricalModel
+from mmhcl.state import RunState
 
 from .base import StatefulHook
 
 
 class HistoryHook(StatefulHook):
     """Adds ``count`` copies of the model to its history, and saves and restores them."""
+
+    follows = True
 
     def __init__(self, name: str, norm_stats: str, count: int = 1) -> None:
         super().__init__(name)
@@ -26,14 +29,11 @@ class HistoryHook(StatefulHook):
     def update(self, model: Any, step: int) -> None:
         """Called after optimiser step number ``step``, counted from 1."""
 
-    def rewind(self, model: Any) -> None:
-        """Forget the steps that ``model`` has just undone."""
-        for historical in self.models:
-            historical.copy_from(model)
-
     def start(self, runner: Runner) -> None:
-        model = runner.train_loop.model
-        self.models = [HistoricalModel(model.dense, self.norm_stats) for _ in range(self.count)]
+        model = RunState.of(runner).model
+        self.models = [
+            HistoricalModel(model.dense, self.norm_stats, self.follows) for _ in range(self.count)
+        ]
         for index, historical in enumerate(self.models):
             key = self.name if self.count == 1 else f'{self.name}.{index}'
             if key in model.history:
@@ -56,9 +56,9 @@ class HistoryHook(StatefulHook):
         )
 
     def after_train_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
-        loop = runner.train_loop
-        if loop.stepped:
-            self.update(loop.model.dense, loop.steps)
+        run = RunState.of(runner)
+        if run.stepped:
+            self.update(run.model.dense, run.steps)
 
 
 @HOOKS.register_module()
@@ -70,13 +70,11 @@ class SourceModelHook(HistoryHook):
             model's, or ``'batch'``.
     """
 
-    priority = 'HIGH'  # before any hook moves the norm statistics
+    priority = 'VERY_HIGH'  # before any hook changes the model
+    follows = False
 
     def __init__(self, norm_stats: str = 'own', name: str = 'source') -> None:
         super().__init__(name, norm_stats)
-
-    def rewind(self, model: Any) -> None:
-        """The source has no steps to forget."""
 
 
 @HOOKS.register_module()

@@ -11,8 +11,9 @@ from mmengine.registry import HOOKS
 from mmengine.runner import Runner
 
 from mmhcl import compat
-from mmhcl.report.changes import load_source, predict_classes
+from mmhcl.report.changes import predict_classes
 from mmhcl.report.pictures import Thumbnail
+from mmhcl.state import RunState
 
 
 @HOOKS.register_module()
@@ -40,11 +41,11 @@ class LivePicturesHook(Hook):
     def before_train(self, runner: Runner) -> None:
         if not compat.has_backends(runner.visualizer):
             return
-        loop = runner.train_loop
-        source = load_source(loop.model)
+        run = RunState.of(runner)
+        source = run.model.load_source()
         self._source_classes = {
-            index: predict_classes(source, loop.sample.read(index))
-            for index in loop.sample.indices[: self.num_windows]
+            index: predict_classes(source, run.sample.read(index))
+            for index in run.sample.indices[: self.num_windows]
         }
         self._draw(runner, runner.iter)
 
@@ -57,11 +58,11 @@ class LivePicturesHook(Hook):
             self._draw(runner, runner.iter)
 
     def _draw(self, runner: Runner, iteration: int) -> None:
-        loop, self._drawn_at = runner.train_loop, iteration
-        palette = loop.model.class_info['palette']
+        run, self._drawn_at = RunState.of(runner), iteration
+        palette = run.model.class_info['palette']
         for number, (index, before) in enumerate(self._source_classes.items()):
-            window = loop.sample.read(index)
-            thumbnail, now = Thumbnail(window), predict_classes(loop.model.dense, window)
+            window = run.sample.read(index)
+            thumbnail, now = Thumbnail(window), predict_classes(run.model.dense, window)
             painted = [thumbnail.painted(thumbnail.fit(one), palette) for one in (before, now)]
             rgb = np.hstack([thumbnail.picture, *painted])[..., ::-1].copy()
             runner.visualizer.add_image(f'prediction_{number}', rgb, iteration)

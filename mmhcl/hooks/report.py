@@ -11,10 +11,11 @@ from mmengine.registry import HOOKS
 from mmengine.runner import Runner
 
 from mmhcl.io.atomic import write_text
-from mmhcl.report.changes import Change, have_same_weights, load_source
+from mmhcl.report.changes import Change, have_same_weights
 from mmhcl.report.choices import choose_examples
 from mmhcl.report.page import render_page
 from mmhcl.report.record import build_record
+from mmhcl.state import RunState
 
 
 @HOOKS.register_module()
@@ -40,14 +41,14 @@ class ReportHook(Hook):
 
     @master_only
     def after_train(self, runner: Runner) -> None:
-        loop = runner.train_loop
-        source, dataset = load_source(loop.model), loop.dataloader.dataset
-        kept_source = have_same_weights(loop.model.dense, source)
-        result = source if kept_source else loop.model.dense
-        num_classes = len(loop.model.class_info['classes'])
+        run = RunState.of(runner)
+        source, dataset = run.model.load_source(), run.sample.dataset
+        kept_source = have_same_weights(run.model.dense, source)
+        result = source if kept_source else run.model.dense
+        num_classes = len(run.model.class_info['classes'])
         changes = [
-            Change.of(loop.sample.read(index), dataset.name(index), source, result, num_classes)
-            for index in loop.sample.order()[: self.num_windows]
+            Change.of(run.sample.read(index), dataset.name(index), source, result, num_classes)
+            for index in run.sample.order()[: self.num_windows]
         ]
         examples = choose_examples(changes) if self.images else {}
         record = build_record(runner, kept_source, changes, examples)

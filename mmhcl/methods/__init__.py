@@ -5,6 +5,7 @@ from .hcl import HCCD, HCID, HCL
 from .mean_teacher import MeanTeacher
 from .self_training import SelfTraining
 from .shot import SHOT
+from .targets import HistoryReference, LabelReference, OwnLabels, TeacherLabels
 from .taught import TaughtHCL
 from .tent import Tent
 
@@ -13,9 +14,13 @@ __all__ = [
     'HCID',
     'HCL',
     'SHOT',
+    'HistoryReference',
+    'LabelReference',
     'MeanTeacher',
     'Method',
+    'OwnLabels',
     'SelfTraining',
     'TaughtHCL',
+    'TeacherLabels',
     'Tent',
 ]

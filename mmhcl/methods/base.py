@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from typing import TYPE_CHECKING
 
 import torch
@@ -17,6 +17,8 @@ from mmhcl.prediction import Prediction, places
 from mmhcl.registry import METHODS
 from mmhcl.views import Batch
 
+from .targets import Targets
+
 if TYPE_CHECKING:
     from mmhcl.seg.models.dense import DenseModel
 
@@ -27,10 +29,17 @@ class Method(nn.Module):
 
     Args:
         hisnce: Config of a HisNCE loss against every historical model, or None.
-        hisst: Config of a HisST loss against every historical model, or None.
+        hisst: Config of a HisST loss on the labels, or None.
         augment: Config of a view that changes the look of the current model's images only.
         batch_statistics: Whether BatchNorm normalises by each batch, not by running statistics.
         dropout: Whether the current model runs with dropout.
+        labels: Config of where labels come from: :class:`OwnLabels`, the default, or
+            :class:`TeacherLabels`. Without ``hisst``, teachers' labels are learnt by
+            cross-entropy at h's largest value.
+        hisst_reference: Config of what HisST's h compares the model with:
+            :class:`HistoryReference`, the default, or :class:`LabelReference`.
+        dice: Config of a :class:`ClassDiceLoss` on the labels, or None. h is low on thin
+            classes, which the model tends to miss, so HisST alone lets them fade.
     """
 
     def __init__(
@@ -40,6 +49,9 @@ class Method(nn.Module):
         augment: dict | None = None,
         batch_statistics: bool = True,
         dropout: bool = True,
+        labels: dict | None = None,
+        hisst_reference: dict | None = None,
+        dice: dict | None = None,
     ) -> None:
         super().__init__()
         self.hisnce = None if hisnce is None else MODELS.build({'type': 'HisNCELoss', **hisnce})
@@ -47,6 +59,9 @@ class Method(nn.Module):
         self.augment = None if augment is None else MODELS.build(augment)
         self.batch_statistics = batch_statistics
         self.dropout = dropout
+        self.label_source = MODELS.build(labels or dict(type='OwnLabels'))
+        self.hisst_reference = MODELS.build(hisst_reference or dict(type='HistoryReference'))
+        self.dice_loss = None if dice is None else MODELS.build({'type': 'ClassDiceLoss', **dice})
 
     def freeze(self, model: DenseModel) -> None:
         """Turn off the gradients of whatever the method doesn't train."""
@@ -60,21 +75,45 @@ class Method(nn.Module):
     def forward(
         self, model: DenseModel, history: Mapping[str, HistoricalModel], batch: Batch
     ) -> dict[str, Tensor]:
+        batch = self.label_source.prepare(batch)
+        contrasted = self.count_contrasted(batch) if self.hisnce else 0
+        compares = self.hisst is not None and self.hisst_reference.reads_history
+        has_objective = type(self).objective is not Method.objective
         # History goes first, so that its activations are gone before the graph is built.
-        past = [historical(batch.images) for historical in history.values()]
-        if self.hisnce or self.hisst:
-            require_history(past, 'HisNCE and HisST')
+        seen = batch.images if compares or has_objective else batch.images[:contrasted]
+        past = [historical(seen) for historical in history.values() if len(seen)]
+        if self.hisnce or compares:
+            require_history(history, 'HisNCE and HisST')
         current = model(self.augment(batch) if self.augment else batch.images)
+
         terms = self.objective(model, current, past, batch)
-        if self.hisnce:
-            terms.update(average([self.instance_terms(current, old, batch) for old in past]))
+        if contrasted:
+            now, *then = (one.first(contrasted) for one in (current, *past))
+            crops = batch.first(contrasted)
+            terms.update(average([self.instance_terms(now, old, crops) for old in then]))
+        if self.hisst or self.dice_loss or self.label_source.are_given:
+            targets = self.label_source(model, current.logits, batch)
+            terms.update(self._label_terms(model, targets, past, batch))
+        return terms
+
+    def count_contrasted(self, batch: Batch) -> int:
+        """How many of the batch's crops HisNCE runs on."""
+        return len(batch.images)
+
+    def _label_terms(
+        self, model: DenseModel, targets: Targets, past: Sequence[Prediction], batch: Batch
+    ) -> dict[str, Tensor]:
+        (logits, labels), terms = targets, {}
+        valid = batch.valid_at(logits.shape[2:])
         if self.hisst:
-            labels = model.decide(places(current.logits.detach()))
-            terms.update(
-                average(
-                    [self.category_terms(current.logits, old.logits, batch, labels) for old in past]
-                )
-            )
+            others = self.hisst_reference(model, targets, past)
+            flat = labels.flatten()
+            terms = average([self.category_terms(logits, old, batch, flat) for old in others])
+        elif self.label_source.are_given:
+            losses = F.cross_entropy(logits, labels, reduction='none')
+            terms['loss_labels'] = 0.5 * masked_mean(losses, valid)
+        if self.dice_loss:
+            terms['loss_dice'] = self.dice_loss(logits, labels, valid)
         return terms
 
     def instance_terms(
@@ -119,7 +158,7 @@ def average(terms: Sequence[dict[str, Tensor]]) -> dict[str, Tensor]:
     return {key: torch.stack([term[key] for term in terms]).mean() for key in terms[0]}
 
 
-def require_history(past: Sequence[Prediction], user: str) -> None:
+def require_history(past: Sized, user: str) -> None:
     if not past:
         raise InputError(
             f'{user} cannot run without a historical model. Add a SourceModelHook, '

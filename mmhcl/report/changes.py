@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -10,12 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from mmhcl.errors import InputError
 from mmhcl.evaluation.label_space import NO_CLASS
 from mmhcl.evaluation.scores import class_areas, confusion_matrix
-from mmhcl.io.checkpoint import file_sha256, load_strictly
 from mmhcl.norms import evaluating
-from mmhcl.teachers.screening import is_blank
+from mmhcl.teaching.screening import is_blank
 from mmhcl.views import Window
 
 from .pictures import Thumbnail
@@ -49,18 +46,6 @@ def changed_share(areas: np.ndarray) -> float:
     """The percentage of pixels whose class changed."""
     both, before, _ = areas.sum(-1)
     return float(100 * (before - both) / max(before, 1))
-
-
-def load_source(model: Any) -> Any:
-    """A copy of an ``AdaptiveSegmentor``'s dense model, with the source's weights."""
-    source = copy.deepcopy(model.dense)
-    load_strictly(source.segmentor, model.source_checkpoint)
-    if file_sha256(model.source_checkpoint) != model.source_sha256:
-        raise InputError(
-            f'The source checkpoint {model.source_checkpoint} changed during the run. '
-            'Put it back, and finish the run with --resume.'
-        )
-    return source
 
 
 def have_same_weights(model: torch.nn.Module, other: torch.nn.Module) -> bool:

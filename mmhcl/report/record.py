@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from mmengine.runner import Runner
 
+from mmhcl.state import RunState
 from mmhcl.version import __version__
 
 from .changes import Change, changed_share
@@ -34,14 +35,12 @@ def build_record(
     examples: Mapping[str, Sequence[Change]],
 ) -> dict[str, Any]:
     """Plain values only. Shares are in percent."""
-    loop = runner.train_loop
-    model, dataset, findings = loop.model, loop.dataloader.dataset, loop.findings
-    # A point at iteration 0 says nothing about what training made of the model.
-    checked = any(curve[-1][0] > 0 for curve in findings['curves'].values() if curve)
-    reasons = list(findings['reasons'])
+    run = RunState.of(runner)
+    model, dataset, findings = run.model, run.sample.dataset, run.findings
+    reasons = list(findings.reasons)
     if kept_source:
         reasons = reasons or [UNTOUCHED]
-    elif not checked:
+    elif not findings.checked:
         reasons.insert(0, UNCHECKED)
     areas = np.sum([change.areas for change in changes], 0)
     shares = 100 * areas[1:] / max(areas[1].sum(), 1)
@@ -49,7 +48,7 @@ def build_record(
     record = dict(
         format_version=FORMAT_VERSION,
         verdict='kept_source' if kept_source else 'adapted',
-        checked=checked,
+        checked=findings.checked,
         reasons=reasons,
         sample=dict(windows=len(changes), of=len(dataset), changed=changed_share(areas)),
         classes=[
@@ -61,10 +60,10 @@ def build_record(
             for kind, chosen in examples.items()
         },
         suggested_images=suggest_images(changes),
-        curves=findings['curves'],
-        teachers=findings['teachers'],
+        curves=findings.curves,
+        teachers=findings.teachers,
         source=dict(checkpoint=model.source_checkpoint, sha256=model.source_sha256),
-        iterations=dict(done=loop.iter, planned=loop.max_iters),
+        iterations=dict(done=runner.iter, planned=run.max_iters),
         seed=runner.seed,
         versions=_versions(),
         settings=_settings(runner.cfg),

@@ -4,5 +4,6 @@ from .batch import Batch, Window
 from .crop import RandomCropView
 from .mixing import ClassMixView
 from .photometric import PhotometricView
+from .sample import TargetSample
 
-__all__ = ['Batch', 'ClassMixView', 'PhotometricView', 'RandomCropView', 'Window']
+__all__ = ['Batch', 'ClassMixView', 'PhotometricView', 'RandomCropView', 'TargetSample', 'Window']

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -29,14 +29,17 @@ class Batch:
     windows: Sequence[Window]
     placement: Tensor  # (N, 2, 3) affine maps from each crop into its window
     rngs: Sequence[np.random.Generator]  # each crop's own source of random draws
+    labels: Tensor | None = None  # (N, H, W), where teachers have made them
+    shares: Tensor | None = None  # (C,) each class's share of all those labels
 
     def valid_at(self, size: Sequence[int]) -> Tensor:
         """(N, h, w) places of a coarser map that cover valid pixels only."""
         return F.adaptive_max_pool2d((~self.valid)[:, None].float(), tuple(size))[:, 0] == 0
 
-    def first(self) -> Batch:
-        """A batch of the first crop alone."""
-        return Batch(*(getattr(self, field.name)[:1] for field in fields(self)))
+    def first(self, count: int = 1) -> Batch:
+        """A batch of the first crops alone, without labels."""
+        parts = self.images, self.valid, self.windows, self.placement, self.rngs
+        return Batch(*(part[:count] for part in parts))  # type: ignore[arg-type]
 
     def cut(self, maps: Sequence[Tensor], size: Sequence[int], mode: str = 'bilinear') -> Tensor:
         """Cut each crop's area, at ``size``, from a (C, h, w) map of its whole window."""

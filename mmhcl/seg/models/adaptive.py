@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from mmengine.model import BaseModel
@@ -12,9 +14,10 @@ from torch import Tensor
 from mmhcl.errors import InputError
 from mmhcl.history import HistoricalModel
 from mmhcl.io.checkpoint import file_sha256, load_strictly
-from mmhcl.norms import mark_frozen, use_batch_statistics
+from mmhcl.norms import batch_norms, use_batch_statistics
 from mmhcl.registry import METHODS
-from mmhcl.views import Window
+from mmhcl.teaching import Supervision
+from mmhcl.views import RandomCropView, Window
 
 from .dense import DenseModel
 from .segmentors import build_segmentor, check_adaptable
@@ -48,8 +51,10 @@ class AdaptiveSegmentor(BaseModel):
             segmentor = {**segmentor, 'data_preprocessor': data_preprocessor}
         stock = build_segmentor(segmentor)
         check_adaptable(stock)
-        mark_frozen(stock)
         self.dense = DenseModel(stock)
+        # Under `norm_eval`, the source's weights were fitted around pretraining's statistics.
+        stock.train()
+        self.dense.frozen_norms.update(one for one in batch_norms(stock) if not one.training)
         self.method = METHODS.build(method)
         self.source_checkpoint = source_checkpoint
         self.source_sha256 = ''
@@ -61,7 +66,7 @@ class AdaptiveSegmentor(BaseModel):
         view.setdefault('crop_size', getattr(stock.data_preprocessor, 'size', None))
         if view['crop_size'] is None:
             raise InputError('The model names no crop. Set model.view.crop_size=(height, width).')
-        self.view = MODELS.build(view, default_args=dict(type='RandomCropView'))
+        self.view: RandomCropView = MODELS.build(view, default_args=dict(type='RandomCropView'))
 
         if stock.with_auxiliary_head:
             stock.auxiliary_head.requires_grad_(False)
@@ -100,10 +105,32 @@ class AdaptiveSegmentor(BaseModel):
         valid: Sequence[Tensor],
         index: Sequence[int],
         seeds: Sequence[Sequence[int]],
+        supervision: Supervision | None = None,
     ) -> dict[str, Tensor]:
         """The method's losses on one random crop of each window."""
         windows = [Window(*fields) for fields in zip(inputs, valid, index, strict=True)]
-        return self.method(self.dense, self.history, self.view(windows, seeds))
+        batch = self.view(windows, seeds)
+        if supervision:
+            batch = replace(batch, labels=supervision.cut(batch), shares=supervision.shares)
+        return self.method(self.dense, self.history, batch)
+
+    def rewind(self, weights: dict[str, Tensor]) -> None:
+        """Return to earlier weights, and have history forget the steps that this undoes."""
+        self.load_state_dict(weights)
+        for historical in self.history.values():
+            if historical.follows:
+                historical.copy_from(self.dense)
+
+    def load_source(self) -> DenseModel:
+        """A copy of the dense model, with the source's weights."""
+        source = copy.deepcopy(self.dense)
+        load_strictly(source.segmentor, self.source_checkpoint)
+        if file_sha256(self.source_checkpoint) != self.source_sha256:
+            raise InputError(
+                f'The source checkpoint {self.source_checkpoint} changed during the run. '
+                'Put it back, and finish the run with --resume.'
+            )
+        return source
 
     def val_step(self, data: Any) -> list:
         return self.dense.segmentor.val_step(data)

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from mmhcl.errors import InputError
 from mmhcl.losses.utils import class_logits
-from mmhcl.norms import evaluating, mark_pooled, watching_norms
+from mmhcl.norms import evaluating, watching_norms
 from mmhcl.prediction import Prediction
 from mmhcl.seg.adapters import dense_forward, final_head
 
@@ -34,6 +34,8 @@ class DenseModel(nn.Module):
         if head.out_channels == 1:
             threshold = min(max(head.threshold, 1e-6), 1 - 1e-6)
             self.margin = math.log(threshold / (1 - threshold))
+        self.frozen_norms: set[nn.Module] = set()  # their statistics never move
+        self.pooled_norms: set[nn.Module] = set()  # they see one value an image, too few to measure
         self.memory_format = torch.contiguous_format
         self.input_multiple: int | None = 1
         self.crop_size: tuple[int, ...] = ()
@@ -121,7 +123,11 @@ class DenseModel(nn.Module):
                     f"{error}\nCheck the config's loader, or set model.view.crop_size."
                 ) from error
 
-        with watching_norms(self, mark_pooled):
+        def note_pooled(layer: nn.Module, inputs: Tensor) -> None:
+            if inputs[0, 0].numel() == 1:
+                self.pooled_norms.add(layer)
+
+        with watching_norms(self, note_pooled):
             check_adaptable(self.segmentor, self.normalise(crop))
 
         self.input_multiple = None  # only windows of the crop's size are known to work

@@ -66,7 +66,7 @@ def norm_mismatch(model: DenseModel, images: Tensor, valid: Tensor) -> Tensor:
     terms = []
 
     def compare(layer: Any, inputs: Tensor) -> None:
-        if not getattr(layer, 'follows_pooling', False):
+        if layer not in model.pooled_norms:
             _, mean, variance = moments(inputs, valid)
             terms.append(gaussian_divergence(mean, variance, layer.running_mean, layer.running_var))
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from mmengine.registry import MODELS
@@ -18,13 +18,29 @@ from .tone import fit_tone, input_mismatch, norm_mismatch
 if TYPE_CHECKING:
     from mmhcl.seg.models.dense import DenseModel
 
+Curve = Callable[[Tensor], Tensor]
 LOOKS = {None: 'images as they are', 'norms': 'the look restored', 'inputs': 'brightness corrected'}
 MISMATCHES = dict(norms=norm_mismatch, inputs=input_mismatch)
+
+
+class Look(NamedTuple):
+    """All that sets a teacher apart from the source, without a copy of its weights."""
+
+    curve: Curve
+    buffers: dict[str, Tensor]
+
+    def model(self, source: DenseModel) -> DenseModel:
+        """A frozen copy of the source, with these norm statistics."""
+        model = frozen_copy(source)
+        model.load_state_dict(self.buffers, strict=False)
+        return model
 
 
 @MODELS.register_module()
 class SourceTeacher:
     """The source's weights, behind a tone curve and with moved norm statistics.
+
+    A subclass corrects the images in its own way through :meth:`fit_curve`.
 
     Args:
         restore: What the tone curve makes the images match: the statistics stored in the
@@ -37,32 +53,42 @@ class SourceTeacher:
         if restore is not None and restore not in MISMATCHES:
             raise ValueError(f'restore must be None or in {list(MISMATCHES)}, not {restore!r}')
         self.restore, self.norm_amount, self.steps = restore, norm_amount, steps
-        self.curve: nn.Module = nn.Identity()
+        self.curve: Curve = nn.Identity()
 
     def __str__(self) -> str:
-        look = LOOKS[self.restore]
-        return f'{look} and norm statistics moved {self.norm_amount:.0%}'
+        return f'{LOOKS[self.restore]} and norm statistics moved {self.norm_amount:.0%}'
 
     def suits(self, source: DenseModel) -> bool:
         """Whether the model has what this teacher works with."""
-        return bool(batch_norms(source)) or (self.restore == 'inputs' and not self.norm_amount)
+        return bool(batch_norms(source)) or (self.restore != 'norms' and not self.norm_amount)
 
     def fit(self, source: DenseModel, batches: Sequence[Batch], curves: dict) -> SourceTeacher:
         """Fit to crops of the target. ``curves`` lets teachers share their fitted curves."""
-        if self.restore:
-            key = self.restore, self.steps
-            if key not in curves:
-                mismatch = MISMATCHES[self.restore]
-                curves[key] = fit_tone(_frozen(source), batches, mismatch, self.steps)
-            self.curve = curves[key]
+        key = (self.restore, self.steps) if type(self) is SourceTeacher else self
+        if key not in curves:
+            curves[key] = self.fit_curve(source, batches)
+        self.curve = curves[key]
         self.fit_statistics(source, batches)
         return self
 
+    def fit_curve(self, source: DenseModel, batches: Sequence[Batch]) -> Curve:
+        """A function from (N, C, H, W) target images to those that the source is shown."""
+        if self.restore is None:
+            return nn.Identity()
+        return fit_tone(frozen_copy(source), batches, MISMATCHES[self.restore], self.steps)
+
     def fit_statistics(self, source: DenseModel, batches: Iterable[Batch]) -> None:
         """Start again from the source's norm statistics, and move them to those of ``batches``."""
-        self.model = _frozen(source)
+        self.model = frozen_copy(source)
         restored = ((self.curve(batch.images), batch.valid) for batch in batches)
         estimate_statistics(self.model, restored, self.norm_amount)
+
+    @property
+    def look(self) -> Look | None:
+        """None where the teacher sees the images as they are."""
+        if isinstance(self.curve, nn.Identity):
+            return None
+        return Look(self.curve, dict(self.model.named_buffers()))
 
     @torch.no_grad()
     def __call__(self, images: Tensor, scale: float = 1.0, flip: bool = False) -> Tensor:
@@ -70,7 +96,7 @@ class SourceTeacher:
         return self.model.infer(self.curve(images), scale, flip)
 
 
-def _frozen(source: DenseModel) -> DenseModel:
+def frozen_copy(source: DenseModel) -> DenseModel:
     """A copy whose kernels lie as its inputs do, which spares a conversion in every call."""
     model = HistoricalModel(source).module
     for layer in model.modules():

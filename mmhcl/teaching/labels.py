@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import itertools
 import math
-import zlib
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 import torch.nn.functional as F
+from mmengine.dist import all_gather_object, get_dist_info
 from torch import Tensor
 
-from mmhcl.views import Batch, Window
+from mmhcl.io.progress import track
+from mmhcl.io.wording import tell
+from mmhcl.views import TargetSample, Window
 
+from .screening import is_blank
+from .supervision import compress
 from .teacher import SourceTeacher
 
 MAX_SCORES = 2**25  # with many classes, labels are decided on a coarser grid to bound memory
@@ -46,29 +49,20 @@ def label_window(window: Window, views: Sequence[View], log_prior: Tensor) -> Te
     return F.interpolate(labels[None].float(), window.valid.shape, mode='nearest-exact')[0, 0]
 
 
-class PseudoLabels:
-    """Label maps by window index. Compressed, a thousand of them fit in a checkpoint.
+def affordable_windows(sample: TargetSample, pixels: float) -> list[int]:
+    """The first windows of a shuffle that hold so many pixels, and at least 16."""
+    order = sample.order()
+    areas = np.cumsum([math.prod(sample.dataset.window_shape(index)) for index in order])
+    return order[: max(int((areas <= pixels).sum()), 16)]
 
-    Args:
-        shares: Each class's share of the target, as the teachers see it.
-        maps: Compressed maps, as :meth:`compress` gives them.
-    """
 
-    def __init__(self, shares: Tensor, maps: dict[int, Tensor]) -> None:
-        self.shares = shares
-        self.maps = maps
-
-    @staticmethod
-    def compress(labels: Tensor) -> Tensor:
-        data = zlib.compress(labels.cpu().numpy().astype('<i2').tobytes(), 3)
-        return torch.from_numpy(np.frombuffer(data, np.uint8).copy())
-
-    def of(self, window: Window) -> Tensor:
-        data = zlib.decompress(self.maps[window.index].numpy().tobytes())
-        labels = torch.from_numpy(np.frombuffer(data, '<i2').astype(np.int16))
-        return labels.view(window.valid.shape).to(window.valid.device, non_blocking=True)
-
-    def cut(self, batch: Batch) -> Tensor:
-        """The (N, H, W) labels of a batch's crops."""
-        maps = [self.of(window)[None] for window in batch.windows]
-        return batch.cut(maps, batch.valid.shape[1:], 'nearest')[:, 0].long()
+def label_windows(
+    sample: TargetSample, pool: Sequence[int], views: Sequence[View], log_prior: Tensor
+) -> dict[int, Tensor]:
+    """Compressed labels of the windows that aren't blank. The ranks share the work."""
+    rank, world_size = get_dist_info()
+    tell(f'Labelling {len(pool)} of {len(sample.dataset)} windows.')
+    read = map(sample.read, track(pool[rank::world_size], 'Labelling'))
+    windows = (window for window in read if not is_blank(window))
+    maps = {window.index: compress(label_window(window, views, log_prior)) for window in windows}
+    return {index: data for part in all_gather_object(maps) for index, data in part.items()}

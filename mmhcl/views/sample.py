@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Collection, Iterator
 from typing import Any
@@ -9,7 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from mmhcl.views import Batch, RandomCropView, Window
+from .batch import Batch, Window
+from .crop import RandomCropView
 
 MAX_WINDOWS = 256
 
@@ -28,10 +30,11 @@ class TargetSample:
         """All of the dataset's indices, shuffled. The sample is the first of them."""
         return np.random.default_rng(self.seed).permutation(len(self.dataset)).tolist()
 
-    def keep(self, indices: Collection[int]) -> None:
-        """Draw the sample from these windows only, unless that would leave none."""
-        kept = set(indices)
-        self.indices = [i for i in self.order() if i in kept][:MAX_WINDOWS] or self.indices
+    def among(self, indices: Collection[int]) -> TargetSample:
+        """A sample of these windows only, unless that would leave none."""
+        sample, kept = copy.copy(self), set(indices)
+        sample.indices = [i for i in self.order() if i in kept][:MAX_WINDOWS] or self.indices
+        return sample
 
     def read(self, index: int) -> Window:
         item = self.dataset[index]

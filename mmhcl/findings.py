@@ -1,0 +1,27 @@
+"""What a run finds out, for its log and its report."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from mmhcl.io.wording import tell
+
+
+@dataclass
+class Findings:
+    """Plain values only, since checkpoints hold them."""
+
+    reasons: list[str] = field(default_factory=list)
+    curves: dict[str, list[list[float]]] = field(default_factory=dict)  # [iteration, value]
+    teachers: list[dict] = field(default_factory=list)
+    checked: bool = False  # whether a guard has judged what training made of the model
+
+    def note(self, reason: str) -> None:
+        """Tell the user of a decision."""
+        self.reasons.append(reason)
+        tell(reason)
+
+    def add_teacher(self, name: str, evidence: Mapping[str, float], chosen: bool) -> None:
+        self.teachers.append(dict(teacher=name, **evidence, chosen=chosen))
+        tell(f'With {name}: ' + ', '.join(f'{key} {v:+.1f}' for key, v in evidence.items()) + '.')

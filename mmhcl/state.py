@@ -1,0 +1,53 @@
+"""What the loop and its hooks share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from mmengine.runner import Runner
+
+from mmhcl.errors import InputError
+from mmhcl.findings import Findings
+from mmhcl.teaching import Supervision
+from mmhcl.views import TargetSample
+
+if TYPE_CHECKING:
+    from mmhcl.seg.models.adaptive import AdaptiveSegmentor
+
+
+@dataclass
+class RunState:
+    """The state of an adaptation. ``AdaptLoop`` owns it, and hooks reach it through :meth:`of`."""
+
+    model: AdaptiveSegmentor
+    sample: TargetSample
+    max_iters: int
+    batch_size: int  # of all ranks together
+    findings: Findings = field(default_factory=Findings)
+    supervision: Supervision | None = None
+    steps: int = 0  # optimiser steps taken
+    stepped: bool = False  # whether the last iteration ended with one
+    stopped: bool = False
+
+    @staticmethod
+    def of(runner: Runner) -> RunState:
+        return runner.train_loop.state
+
+    def supervise(self, supervision: Supervision | None) -> None:
+        """Train on these labels' windows only. With None, train on nothing."""
+        self.supervision = supervision
+        if supervision is None:
+            self.stopped = True
+        else:
+            self.sample = self.sample.among(supervision.maps)
+
+    def labels_for(self, hook: object) -> Supervision:
+        if self.supervision is None:
+            raise InputError(f'{type(hook).__name__} needs a TeacherHook. Add one to custom_hooks.')
+        return self.supervision
+
+    @property
+    def windows(self) -> list[int]:
+        """The indices that training draws from."""
+        return sorted(self.supervision.maps if self.supervision else self.sample.order())

@@ -1,0 +1,47 @@
+"""All that training takes from the teachers."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mmhcl.views import Batch, Window
+
+from .teacher import Look
+
+
+@dataclass(frozen=True)
+class Supervision:
+    """Labels of some windows. Compressed, a thousand of them fit in a checkpoint."""
+
+    shares: Tensor  # each class's share of the target, as the teachers see it
+    maps: Mapping[int, Tensor]  # by window, as :func:`compress` gives them
+    look: Look | None = None  # for the student to start from; a resumed run is past that
+
+    def state_dict(self) -> dict:
+        return dict(shares=self.shares.cpu(), maps=dict(self.maps))
+
+    @classmethod
+    def from_state_dict(cls, state: Mapping, device: torch.device) -> Supervision:
+        return cls(state['shares'].to(device), {i: data.cpu() for i, data in state['maps'].items()})
+
+    def of(self, window: Window) -> Tensor:
+        """A window's (H, W) labels."""
+        data = zlib.decompress(self.maps[window.index].numpy().tobytes())
+        labels = torch.from_numpy(np.frombuffer(data, '<i2').astype(np.int16))
+        return labels.view(window.valid.shape).to(window.valid.device, non_blocking=True)
+
+    def cut(self, batch: Batch) -> Tensor:
+        """The (N, H, W) labels of a batch's crops."""
+        maps = [self.of(window)[None] for window in batch.windows]
+        return batch.cut(maps, batch.valid.shape[1:], 'nearest')[:, 0].long()
+
+
+def compress(labels: Tensor) -> Tensor:
+    data = zlib.compress(labels.cpu().numpy().astype('<i2').tobytes(), 3)
+    return torch.from_numpy(np.frombuffer(data, np.uint8).copy())
