@@ -1,3 +1,4 @@
+import os
 import random
 import unicodedata
 
@@ -93,6 +94,24 @@ def test_lists_as_people_save_them(tmp_path):
             text = unicodedata.normalize(rng.choice(['NFC', 'NFD']), text)
         listing.write_bytes(text.replace('\n', rng.choice(['\n', '\r\n', '\r'])).encode(encoding))
         assert find_images(listing) == find_images(tmp_path / 'images')
+
+
+@pytest.mark.parametrize('encoding', ['utf-8', 'utf-16-le', 'utf-16-be', 'utf-32', 'cp1252'])
+@pytest.mark.parametrize('name', ['25°_a8F3x.png', 'ÄÖÜ.png', 'µm.png', '–_001.png', '😀.png'])
+def test_a_list_of_one_odd_name(tmp_path, name, encoding):
+    data = name.encode(encoding, 'replace')
+    name = data.decode(encoding)
+    touch(tmp_path, name)
+    (tmp_path / 'list.txt').write_bytes(data)
+    assert names(tmp_path / 'list.txt') == [name]
+
+
+@pytest.mark.parametrize('encoding', ['gbk', 'shift_jis', 'cp1251'])
+def test_a_list_of_names_that_are_not_utf_8_on_disk(tmp_path, encoding):
+    lines = ['café.png'.encode(), 'Ёлка.png'.encode(encoding)]
+    touch(tmp_path, 'cafÃ©.png', *map(os.fsdecode, lines))  # and what a misreading would name
+    (tmp_path / 'list.txt').write_bytes(b'\n'.join(lines))
+    assert names(tmp_path / 'list.txt') == sorted(map(os.fsdecode, lines))
 
 
 def test_list_from_the_working_folder(tmp_path, monkeypatch):

@@ -2,33 +2,48 @@
 
 from __future__ import annotations
 
-import codecs
+import math
 import os
 import re
-import sys
 import unicodedata
 from pathlib import Path
+
+import charset_normalizer
 
 from mmhcl.errors import InputError
 from mmhcl.io.wording import abridge, warn
 
 # A path with its suffix, then a label's path or other columns.
 _FIRST_COLUMN = re.compile(r"""["']?(.+?\.\w{2,5})["']?[\s,;]""")
+# In order of preference. Latin-1 takes any bytes, which may still be those of a file's name.
+_BYTE_ENCODINGS = ['utf_8', 'cp1252', 'latin_1']
+_WIDE_ENCODINGS = ['utf_32', 'utf_16', 'utf_16_le', 'utf_16_be']
 
 
 def read_image_list(path: Path) -> list[Path]:
     """The files that a list names, once each. A line that names no file is an error."""
+    data = path.read_bytes()
+    encodings = _WIDE_ENCODINGS if b'\0' in data else _BYTE_ENCODINGS
+    # The library's own ranking is for prose, and takes some valid UTF-8 for another encoding.
+    # So ask for every reading, and take the most usual one in which files have suffixes.
+    readings = charset_normalizer.from_bytes(
+        data, cp_isolation=encodings, threshold=math.inf, preemptive_behaviour=False
+    )
+    if not readings:
+        raise InputError(f'The image list {path} is not text. Save it as UTF-8.')
+    text = min(readings, key=lambda one: ('.' not in str(one), encodings.index(one.encoding)))
+
     found: dict[Path, None] = {}
     missing, repeated, shortened = [], [], []
-    for number, line in enumerate(re.split(r'\r\n?|\n', _decode(path.read_bytes())), start=1):
+    for number, line in enumerate(re.split(r'\r\n?|\n', str(text)), start=1):
         line = line.strip().strip('\ufeff\u200b\x1a').strip()
         if not line.strip(',;'):
             continue
-        file = _locate(line, path.parent)
+        file = _locate(line, path.parent, text.encoding)
         if file is None and line.startswith('#'):
             continue
         if file is None and (column := _FIRST_COLUMN.match(line)):
-            file = _locate(column[1], path.parent)
+            file = _locate(column[1], path.parent, text.encoding)
             shortened.append(str(number))
         if file is None:
             missing.append(f'line {number} ({line[:200]!r})')
@@ -51,29 +66,17 @@ def read_image_list(path: Path) -> list[Path]:
     return list(found)
 
 
-def _decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return data.decode('utf-32', 'replace')
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode('utf-16', 'replace')
-    if b'\0' in data[:2]:
-        return data.decode('utf-16-be' if data[0] == 0 else 'utf-16-le', 'replace')
-    # Bytes that are not UTF-8 are kept, as the file system keeps them.
-    return data.decode('utf-8-sig', 'surrogateescape')
-
-
-def _locate(entry: str, folder: Path) -> Path | None:
+def _locate(entry: str, folder: Path, encoding: str) -> Path | None:
     """The file that an entry names, from the list's folder or else the working one."""
-    if os.path.isfile(folder / entry):
-        return Path(os.path.abspath(folder / entry))
-    cleaned = os.path.expanduser(entry.strip('"\'“”‘’').replace('\\', '/'))
-    raw = cleaned.encode(errors='surrogateescape')
-    spellings = [cleaned, raw.decode('cp1252', 'replace')]
-    spellings.append(raw.decode(sys.getfilesystemencoding(), 'surrogateescape'))
-    # macOS stores accents apart from their letters.
-    spellings += [unicodedata.normalize(form, cleaned) for form in ('NFC', 'NFD')]
+    # `ls` writes a name's bytes as they are, so these come before any reading of them.
+    stored = os.fsdecode(entry.encode(encoding if encoding in _BYTE_ENCODINGS else 'utf_8'))
+    spellings = [stored]
+    for name in (stored, entry):
+        name = os.path.expanduser(name.strip('"\'“”‘’').replace('\\', '/'))
+        # macOS stores accents apart from their letters.
+        spellings += [name, *(unicodedata.normalize(form, name) for form in ('NFC', 'NFD'))]
     for base in (folder, Path.cwd()):
-        for spelling in spellings:
+        for spelling in dict.fromkeys(spellings):
             if os.path.isfile(base / spelling):
                 return Path(os.path.abspath(base / spelling))
     return None
