@@ -7,13 +7,14 @@ import os
 import shutil
 import tempfile
 import threading
-import uuid
 import weakref
 from pathlib import Path
 
 import numpy as np
 
 from mmhcl.errors import InputError
+from mmhcl.io.atomic import atomic_path
+from mmhcl.io.wording import cause
 
 _LOCK = threading.Lock()
 
@@ -36,25 +37,16 @@ class ArrayCache:
         path = self._make_folder() / f'{digest.hexdigest()[:32]}.npy'
         if path.exists():
             return path
-        # Ranks write the same file at the same time, so each needs its own scratch name.
-        scratch = path.with_name(f'.partial-{uuid.uuid4().hex}')
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with open(scratch, 'wb') as file:
+            with atomic_path(path, shared=True) as scratch, open(scratch, 'wb') as file:
                 np.lib.format.write_array_header_1_0(file, header)
                 file.write(array.data)
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(scratch, path)
-        except OSError as error:
+        except (OSError, InputError) as error:
             raise InputError(
                 f'Could not keep a decoded image of {array.nbytes / 1e6:,.0f} MB in '
-                f'{path.parent}: {error.strerror}. Free some space, or set cache_dir to a folder '
-                'that has it.'
+                f'{path.parent}: {cause(error.__cause__ or error)}. Free some space, or set '
+                'cache_dir to a folder that has it.'
             ) from error
-        finally:
-            if scratch.exists():
-                scratch.unlink()
         return path
 
     def _make_folder(self) -> Path:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,10 +13,14 @@ from mmhcl.errors import InputError
 
 
 @contextmanager
-def atomic_path(path: str | os.PathLike) -> Iterator[Path]:
-    """Yield a scratch path, with the same suffix, that replaces ``path`` once written."""
+def atomic_path(path: str | os.PathLike, shared: bool = False) -> Iterator[Path]:
+    """Yield a scratch path, with the same suffix, that replaces ``path`` once written.
+
+    A ``shared`` path may have several writers at once, so each gets a scratch name of its own.
+    Otherwise the name is fixed, and the next write clears what a killed one left.
+    """
     path = Path(path)
-    scratch = path.with_name(f'.partial-{path.name}')
+    scratch = path.with_name(f'.partial-{uuid.uuid4().hex if shared else ""}{path.name}')
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield scratch
