@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import numpy as np
 import torch
 from mmseg.evaluation import IoUMetric
 from mmseg.registry import METRICS
 
+from mmhcl.evaluation.scores import mean_iou
 from mmhcl.seg.benchmarks.labels import SYNTHIA_13, SYNTHIA_16
 
 
@@ -20,11 +22,11 @@ class SynthiaIoUMetric(IoUMetric):
         metrics = super().compute_metrics(results)
         if self.format_only:
             return metrics
-        intersection, union, _, _ = (
-            torch.stack(areas).double().sum(0) for areas in zip(*results, strict=True)
+        correct, _, predicted, labelled = (
+            torch.stack(areas).double().sum(0).numpy() for areas in zip(*results, strict=True)
         )
+        areas = np.stack([correct, labelled, predicted])
         for subset in (SYNTHIA_16, SYNTHIA_13):
             chosen = [self.dataset_meta['classes'].index(name) for name in subset]
-            mean = (intersection / union)[chosen].nanmean().item()
-            metrics[f'mIoU{len(subset)}'] = round(100 * mean, 2)
+            metrics[f'mIoU{len(subset)}'] = round(float(mean_iou(areas[:, chosen])), 2)
         return metrics

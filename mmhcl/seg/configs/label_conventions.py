@@ -7,25 +7,24 @@ from collections.abc import Mapping
 from typing import Any
 
 from mmengine import Config
-from mmseg.registry import DATASETS
 
 from mmhcl.evaluation.label_space import LabelSpace
-from mmhcl.seg.configs.reading import class_info, reduces_zero_label
+from mmhcl.seg.configs.reading import class_info, dataset_class, main_dataset, reduces_zero_label
 
 
 def label_suffixes(cfg: Config) -> list[tuple[str, str]]:
     """The dataset's ``(img_suffix, seg_map_suffix)``, if it has them."""
-    dataset = _dataset(cfg)
+    dataset = main_dataset(cfg)
     image, label = _setting(dataset, 'img_suffix'), _setting(dataset, 'seg_map_suffix')
     return [(image or '', label)] if label else []
 
 
 def dataset_label_space(cfg: Config, checkpoint_meta: Mapping) -> LabelSpace:
     """The model's classes, with the ids that they have in the dataset's label files."""
-    dataset, info = _dataset(cfg), class_info(cfg, checkpoint_meta)
+    dataset, info = main_dataset(cfg), class_info(cfg, checkpoint_meta)
     classes, reduces_zero = info['classes'], reduces_zero_label(cfg, checkpoint_meta)
     # A config may keep some of its dataset's classes, or reorder them; mmseg ignores the rest.
-    stored = list(getattr(_class_of(dataset), 'METAINFO', {}).get('classes') or ())
+    stored = list(getattr(dataset_class(dataset), 'METAINFO', {}).get('classes') or ())
     chosen = list((dataset.get('metainfo') or {}).get('classes') or ())
     if chosen != stored and len(chosen) == len(classes) and set(chosen) <= set(stored):
         ids, ignored = [stored.index(name) for name in chosen], list(range(len(stored)))
@@ -50,25 +49,11 @@ def _ignore_index(cfg: Config) -> int | None:
     return None
 
 
-def _dataset(cfg: Config) -> Mapping:
-    loaders = (cfg.get(f'{split}_dataloader') for split in ('test', 'val', 'train'))
-    datasets = [loader['dataset'] for loader in loaders if 'dataset' in (loader or {})]
-    dataset = datasets[0] if datasets else {}
-    while inner := dataset.get('dataset') or next(iter(dataset.get('datasets') or ()), None):
-        dataset = inner
-    return dataset
-
-
-def _class_of(dataset: Mapping) -> type | None:
-    kind = dataset.get('type')
-    return DATASETS.get(kind) if isinstance(kind, str) else kind
-
-
 def _setting(dataset: Mapping, name: str) -> Any:
     """An argument of the dataset: the config's, else the default of its class or a base."""
     if name in dataset:
         return dataset[name]
-    for cls in getattr(_class_of(dataset), '__mro__', (object,))[:-1]:
+    for cls in getattr(dataset_class(dataset), '__mro__', (object,))[:-1]:
         parameter = inspect.signature(cls.__init__).parameters.get(name)
         if parameter is not None and parameter.default is not parameter.empty:
             return parameter.default

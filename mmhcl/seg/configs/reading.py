@@ -113,18 +113,29 @@ def training_scales(cfg: Config) -> tuple[float, float] | None:
 
 def reduces_zero_label(cfg: Config, checkpoint_meta: Mapping | None = None) -> bool:
     """Whether label 0 means 'ignore' in the model's dataset, and its classes start at 1."""
-    dataset = next(_datasets(cfg), {})
+    dataset = main_dataset(cfg)
     if dataset.get('reduce_zero_label') is not None:
         return bool(dataset['reduce_zero_label'])
     for pipeline in [*_test_pipelines(cfg), _train_pipeline(cfg)]:
         for step in pipeline:
             if step.get('reduce_zero_label') is not None:
                 return bool(step['reduce_zero_label'])
-    for cls in getattr(_dataset_class(dataset), '__mro__', ()):
+    for cls in getattr(dataset_class(dataset), '__mro__', ()):
         parameter = inspect.signature(cls.__init__).parameters.get('reduce_zero_label')
         if parameter is not None:
             return parameter.default is True
     return bool(((checkpoint_meta or {}).get('dataset_meta') or {}).get('reduce_zero_label'))
+
+
+def main_dataset(cfg: Config) -> dict:
+    """The test dataset's config, inside any wrappers; else the validation or the training one's."""
+    return next(_datasets(cfg), {})
+
+
+def dataset_class(dataset: Mapping) -> Any:
+    """The class that a dataset's config names, if it is registered."""
+    kind = dataset.get('type')
+    return DATASETS.get(kind) if isinstance(kind, str) else kind
 
 
 def import_custom_modules(cfg: Config, path: Path) -> None:
@@ -177,17 +188,12 @@ def _train_pipeline(cfg: Config) -> list[dict]:
     return _dataloader_pipeline(cfg, 'train') or cfg.get('train_pipeline') or []
 
 
-def _dataset_class(dataset: Mapping) -> Any:
-    kind = dataset.get('type')
-    return DATASETS.get(kind) if isinstance(kind, str) else kind
-
-
 def _config_metainfos(cfg: Config) -> Iterator[Any]:
     for dataset in _datasets(cfg):
         yield dataset.get('metainfo')
-        yield getattr(_dataset_class(dataset), 'METAINFO', None)
+        yield getattr(dataset_class(dataset), 'METAINFO', None)
     yield cfg.get('metainfo')
-    yield getattr(_dataset_class(dict(type=cfg.get('dataset_type'))), 'METAINFO', None)
+    yield getattr(dataset_class(dict(type=cfg.get('dataset_type'))), 'METAINFO', None)
 
 
 def _num_classes(head: Any) -> int | None:
