@@ -5,6 +5,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import mmhcl
+from mmhcl.engine.launch import choose_device
 from mmhcl.recipes import RECIPES
 from tests.runs import SHORT_RUNS, run_config, same, train, weights
 
@@ -13,6 +14,15 @@ def recipe_config(task, work_dir, name, **options):
     recipe = RECIPES[name]
     options = {**SHORT_RUNS.get(name, {}), **options}
     return run_config(task, work_dir, recipe['method'], recipe['custom_hooks'], **options)
+
+
+def test_prediction_takes_devices_that_training_refuses():
+    assert choose_device('meta', training=False).type == 'meta'  # as mps, but on any machine
+    with pytest.raises(mmhcl.InputError, match='not supported'):
+        choose_device('meta')
+    for name in ('tpu', 'xla', 'cuda:99'):
+        with pytest.raises(mmhcl.InputError, match=f"device '{name}'"):
+            choose_device(name, training=False)
 
 
 class NoSynchronisation(TorchDispatchMode):

@@ -77,7 +77,7 @@ def draw_comparison(images: Path, checkpoints: dict[str, Path], path: Path) -> N
     files = find_images(images)[:6]
     rows = {'night': [cv2.imread(str(file.path)) for file in files]}
     for title, checkpoint in checkpoints.items():
-        predictor = Predictor(load_config(CONFIG), checkpoint)
+        predictor = Predictor(load_config(CONFIG), checkpoint, choose_device(None))
         rows[title] = [colourise(predictor.predict(file), predictor.palette) for file in files]
     strips = []
     for title, pictures in rows.items():

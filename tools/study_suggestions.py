@@ -17,6 +17,7 @@ import numpy as np
 
 from mmhcl.benchmark.suite import read_suite
 from mmhcl.cli import reporting_mistakes
+from mmhcl.engine.launch import choose_device
 from mmhcl.errors import InputError
 from mmhcl.evaluation.label_maps import read_label_map
 from mmhcl.evaluation.labels import Labels
@@ -63,7 +64,9 @@ def representatives(areas: np.ndarray, count: int) -> list[int]:
 def measure(paths: dict[str, str], checkpoints: dict[str, Path]) -> tuple[dict, dict]:
     """Each image's areas: by checkpoint against the labels, and by pair against each other."""
     cfg = load_config(paths['config'])
-    predictors = {name: Predictor(cfg, path) for name, path in checkpoints.items()}
+    predictors = {
+        name: Predictor(cfg, path, choose_device(None)) for name, path in checkpoints.items()
+    }
     source = predictors[SOURCE]
     if 'label_map' in paths:
         space = read_label_map(paths['label_map'], source.classes)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from mmhcl.engine.launch import choose_device
 from mmhcl.errors import InputError
 from mmhcl.evaluation.label_files import header_shape
 from mmhcl.evaluation.label_maps import read_label_map
@@ -108,7 +109,8 @@ class Scorer:
     ):
         cfg = load_config(config, cfg_options)
         self.pairs = pair_labels(find_images(images), labels, label_suffixes(cfg), skip_unlabelled)
-        self._predictors = [Predictor(cfg, checkpoint, device) for checkpoint in checkpoints]
+        chosen = choose_device(device, training=False)
+        self._predictors = [Predictor(cfg, checkpoint, chosen) for checkpoint in checkpoints]
         first = self._predictors[0]
         for checkpoint, other in zip(checkpoints, self._predictors, strict=True):
             if other.classes != first.classes and sorted(other.classes) == sorted(first.classes):
@@ -121,9 +123,8 @@ class Scorer:
             self.space = read_label_map(label_map, first.classes)
         self._labels = Labels(self.pairs.values(), self.space, label_format)
         for file, label in self.pairs.items():
-            if (
-                header_shape(file.path) != self._labels.shapes[label]
-            ):  # the loader has the last word
+            if header_shape(file.path) != self._labels.shapes[label]:
+                # A header can mislead: the loader has the last word.
                 self._check_size(file, first.reader.read(file).original_shape)
 
     def confusions(self) -> Iterator[tuple[ImageFile, np.ndarray]]:

@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 from mmengine import Config
 
+from mmhcl.engine.launch import choose_device
 from mmhcl.errors import InputError
 from mmhcl.evaluation import cityscapes
 from mmhcl.evaluation.drawing import overlay
@@ -61,7 +62,7 @@ def predict(
     for folder in (masks, overlays):
         _check_destination(folder, files, overwrite)
     cfg = load_config(config, cfg_options)
-    predictor = Predictor(cfg, checkpoint, device)
+    predictor = Predictor(cfg, checkpoint, choose_device(device, training=False))
     ids = _ids(label_ids, cfg, predictor)
     to_ids = np.array(ids, np.min_scalar_type(max(ids)))
     # The ending keeps `evaluate`, and people, from taking label ids for train ids.

@@ -26,13 +26,22 @@ from mmhcl.io.wording import cause
 _RUN_NUMBERS = itertools.count()
 
 
-def choose_device(name: str | torch.device | None) -> torch.device:
-    """The named device, or a CUDA GPU where there is one."""
+def choose_device(name: str | torch.device | None, training: bool = True) -> torch.device:
+    """The named device, or a CUDA GPU where there is one.
+
+    Training needs the CPU or CUDA. Prediction takes any device that works, such as mps.
+    """
+    if name is None or name == '':
+        name = 'cuda' if torch.cuda.is_available() else 'cpu'
     try:
-        device = torch.device(name or ('cuda' if torch.cuda.is_available() else 'cpu'))
-    except RuntimeError as error:
-        raise InputError(f'Unknown device {name!r}. Use cpu, cuda or cuda:N.') from error
-    if device.type not in ('cpu', 'cuda'):
+        device = torch.device(name)
+        if device.type != 'cuda':  # on CUDA, every rank would take memory on the first GPU
+            torch.zeros(1, device=device)
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(
+            f"The device {name!r} can't be used ({cause(error)}). Use cpu, cuda or cuda:N."
+        ) from error
+    if training and device.type not in ('cpu', 'cuda'):
         raise InputError(f'Device {name!r} is not supported. Use cpu, cuda or cuda:N.')
     if device.type == 'cuda' and (device.index or 0) >= torch.cuda.device_count():
         raise InputError(f'No device {name!r}: torch sees {torch.cuda.device_count()} CUDA GPUs.')

@@ -33,9 +33,8 @@ class Predictor:
     """Predicts images with the user's config, test pipeline and checkpoint."""
 
     def __init__(
-        self, cfg: Config, checkpoint: str | os.PathLike, device: str | torch.device | None = None
+        self, cfg: Config, checkpoint: str | os.PathLike, device: str | torch.device = 'cpu'
     ):
-        device = _usable_device(device)
         self.model: Any = build_segmentor(cfg.model)
         self.meta = load_strictly(self.model, checkpoint)
         info = class_info(cfg, self.meta)
@@ -137,12 +136,3 @@ def _batch(pixels: np.ndarray, original_shape: tuple[int, int]) -> dict:
 @cache  # said once, not for each image
 def _announce_windows(crop: tuple[int, ...]) -> None:
     tell(f'Large images are predicted in {crop[1]}x{crop[0]} windows.')
-
-
-def _usable_device(device: str | torch.device | None) -> torch.device:
-    if device is None:
-        device = 'cuda' if torch.cuda.is_available() else 'cpu'
-    try:
-        return torch.zeros(1, device=device).device
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise InputError(f"The device {device!r} can't be used: {cause(error)}") from error
