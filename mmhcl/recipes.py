@@ -2,15 +2,17 @@
 
 A recipe has a ``method``, its ``custom_hooks``, an ``optimizer`` and ``iters``, the length of a
 run on a small folder. With ``whole_images``, small images are trained on uncropped. A config file
-with the same keys is a recipe too.
+with the same keys is a recipe too. New hooks go last, since users address hooks by number too.
 """
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 ADABN = dict(type='AdaBNHook')
 SNAPSHOT = dict(type='SnapshotHook', interval=50)
+POLY = dict(type='PolyLR', by_epoch=False)
 
 
 def _recipe(method: dict, hooks: list[dict], lr: float | None, iters: int = 100) -> dict[str, Any]:
@@ -44,7 +46,7 @@ DEFAULT = dict(
     whole_images=True,
     param_scheduler=[
         dict(type='LinearLR', start_factor=0.1, by_epoch=False, end=10),
-        dict(type='PolyLR', by_epoch=False),
+        POLY,
     ],
 )
 
@@ -64,3 +66,15 @@ RECIPES: dict[str, dict[str, Any]] = {
     ),
     'shot': _recipe(dict(type='SHOT'), [], lr=3e-5),
 }
+
+
+def recipe_config(name: str) -> tuple[dict, list[dict], dict, list[dict] | None, dict]:
+    """A recipe's ``model, custom_hooks, optim_wrapper, param_scheduler, train_cfg``."""
+    recipe = copy.deepcopy({'param_scheduler': [POLY], **RECIPES[name]})
+    return (
+        dict(method=recipe['method']),
+        recipe['custom_hooks'],
+        dict(optimizer=recipe['optimizer']),
+        recipe['param_scheduler'] if recipe['iters'] else None,
+        dict(max_iters=recipe['iters']),
+    )

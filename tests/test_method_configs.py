@@ -1,4 +1,4 @@
-"""The methods' hand-kept configs and tables, against what they repeat."""
+"""The methods' configs and tables, against the recipes, the planning and the leaderboard."""
 
 import json
 
@@ -9,6 +9,7 @@ from mmengine import Config
 from mmhcl.apis.plan import load_recipe, plan_run
 from mmhcl.benchmark.suite import read_suite
 from mmhcl.io.checkpoint import read_checkpoint
+from mmhcl.recipes import RECIPES
 from mmhcl.seg.configs.reading import load_config
 from tests.helpers import ROOT, TASKS, needs_tasks
 
@@ -44,6 +45,20 @@ def test_a_config_is_the_run_that_adapt_plans(model, monkeypatch):
     if planned.train_cfg.max_iters:
         assert written.optim_wrapper == planned.optim_wrapper
         assert written.param_scheduler == planned.param_scheduler
+
+
+@pytest.mark.parametrize('model', MODELS, ids=lambda model: model['Name'])
+def test_a_config_follows_its_recipe(model, monkeypatch):
+    name = method_and_task(model)[0]
+    recipe = load_recipe(name)
+    recipe.update(method=dict(type='Newer'), iters=7, param_scheduler=[dict(type='ConstantLR')])
+    recipe['custom_hooks'].append(dict(type='NewerHook'))
+    recipe['optimizer']['weight_decay'] = 0.5
+    monkeypatch.setitem(RECIPES, name, recipe)
+    cfg = Config.fromfile(ROOT / model['Config'])
+    assert (cfg.model.method, cfg.param_scheduler) == (recipe['method'], recipe['param_scheduler'])
+    assert [hook.type for hook in cfg.custom_hooks] == [h['type'] for h in recipe['custom_hooks']]
+    assert (cfg.train_cfg.max_iters, cfg.optim_wrapper.optimizer.weight_decay) == (7, 0.5)
 
 
 def test_metafiles_give_the_leaderboards_scores():

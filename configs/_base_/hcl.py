@@ -1,6 +1,10 @@
-# HCL's hooks: AdaBN first, then one snapshot that is refreshed every 50 steps.
+# HCL's hooks, and the runtime of every method.
+_base_ = []  # without it, mmengine would take the import for a lazy one
+
+from mmhcl.recipes import recipe_config
+
 custom_imports = dict(imports=['mmhcl'])
-custom_hooks = [dict(type='AdaBNHook'), dict(type='SnapshotHook', interval=50)]
+custom_hooks = recipe_config('hcl')[1]
 default_hooks = dict(
     logger=dict(type='LoggerHook', interval=10, log_metric_by_epoch=False),
     checkpoint=dict(type='AtomicCheckpointHook', interval=50),

@@ -1,6 +1,5 @@
-_base_ = ['../hcl/hcl_dusk.py']
+_base_ = ['../_base_/tasks/dusk.py']
 
-model = dict(method=dict(type='Method'))
-custom_hooks = [dict(type='AdaBNHook')]
-train_cfg = dict(max_iters=0)
-param_scheduler = None
+from mmhcl.recipes import recipe_config
+
+model, custom_hooks, optim_wrapper, param_scheduler, train_cfg = recipe_config('adabn')

@@ -1,4 +1,5 @@
-_base_ = ['../hcl/hcl_idd.py']
+_base_ = ['../_base_/tasks/idd.py']
 
-model = dict(method=dict(type='MeanTeacher', augment=dict(type='PhotometricView')))
-custom_hooks = [dict(type='AdaBNHook'), dict(type='HistoryEMAHook')]
+from mmhcl.recipes import recipe_config
+
+model, custom_hooks, optim_wrapper, param_scheduler, train_cfg = recipe_config('mean-teacher')

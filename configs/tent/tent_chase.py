@@ -1,5 +1,5 @@
-_base_ = ['../hcl/hcl_chase.py']
+_base_ = ['../_base_/tasks/chase.py']
 
-model = dict(method=dict(type='Tent'))
-custom_hooks = []
-optim_wrapper = dict(optimizer=dict(lr=3e-4))
+from mmhcl.recipes import recipe_config
+
+model, custom_hooks, optim_wrapper, param_scheduler, train_cfg = recipe_config('tent')
