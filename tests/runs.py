@@ -91,12 +91,12 @@ def python(*args, check=True, **kwargs):
 # Options of `adapt` that keep a run on a tiny model short, yet eventful. Random weights earn no
 # teacher, so the default's are imposed.
 SHORT_RUNS = dict(
-    hcl={'custom_hooks.0.num_batches': 1, 'custom_hooks.1.interval': 4},
+    hcl={'custom_hooks.AdaBNHook.num_batches': 1, 'custom_hooks.SnapshotHook.interval': 4},
     default={
-        'custom_hooks.0.teachers': [dict(restore='norms', norm_amount=1.0, steps=3)],
-        'custom_hooks.0.min_support': None,
-        'custom_hooks.0.num_batches': 2,
-        'custom_hooks.5.interval': 5,
-        'custom_hooks.5.num_batches': 2,
+        'custom_hooks.TeacherHook.teachers': [dict(restore='norms', norm_amount=1.0, steps=3)],
+        'custom_hooks.TeacherHook.min_support': None,
+        'custom_hooks.TeacherHook.num_batches': 2,
+        'custom_hooks.GuardHook.interval': 5,
+        'custom_hooks.GuardHook.num_batches': 2,
     },
 )

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from mmengine import DictAction
 
+from mmhcl.apis.options import merge_options
 from mmhcl.cli import reporting_mistakes
 from mmhcl.engine.launch import choose_device, enable_amp, running
 from mmhcl.seg.configs.reading import load_config
@@ -26,7 +27,10 @@ def parse_args() -> argparse.Namespace:
 def main() -> None:
     args = parse_args()
     os.environ.setdefault('LOCAL_RANK', str(args.local_rank))
-    cfg = load_config(args.config, args.cfg_options)
+    options = args.cfg_options or {}
+    in_hooks = {key: options.pop(key) for key in list(options) if key.startswith('custom_hooks.')}
+    cfg = load_config(args.config, options)
+    merge_options(cfg, in_hooks)
     cfg.launcher, cfg.resume = args.launcher, args.resume
     cfg.work_dir = args.work_dir or cfg.get('work_dir') or f'work_dirs/{Path(args.config).stem}'
     device = choose_device(None)

@@ -17,10 +17,10 @@ methods:
   default: {}
   no restored look:
     method: default
-    cfg_options: {custom_hooks.0.teachers: [{restore: null, norm_amount: 1.0}]}
+    cfg_options: {custom_hooks.TeacherHook.teachers: [{restore: null, norm_amount: 1.0}]}
   no imitation:
     method: default
-    cfg_options: {custom_hooks.1.steps: 0}
+    cfg_options: {custom_hooks.ImitationHook.steps: 0}
   no whole images:  # chase's are too large, so it trains on crops anyway
     method: default
     tasks: [dusk]
@@ -30,16 +30,16 @@ methods:
       train_dataloader.batch_size: 4
   no larger scale:
     method: default
-    cfg_options: {custom_hooks.0.scales: [1.0]}
+    cfg_options: {custom_hooks.TeacherHook.scales: [1.0]}
   no class balance:
     method: default
-    cfg_options: {custom_hooks.0.balance: 0.0}
+    cfg_options: {custom_hooks.TeacherHook.balance: 0.0}
   no mixing or jitter:
     method: default
     cfg_options: {model.method.mix: null, model.method.augment: null}
   no weight average:
     method: default
-    cfg_options: {custom_hooks.4.keep: 0.0}
+    cfg_options: {custom_hooks.WeightAverageHook.keep: 0.0}
   no Dice:
     method: default
     cfg_options: {model.method.dice: null}

@@ -17,15 +17,15 @@ from mmhcl.engine.launch import choose_device, enable_amp, join_ranks, running
 from mmhcl.engine.loop import build_dataset
 from mmhcl.errors import InputError, building
 from mmhcl.io.checkpoint import file_sha256, load_strictly, read_checkpoint
-from mmhcl.io.wording import cause
 from mmhcl.seg.configs.reading import load_config
 from mmhcl.seg.models.segmentors import build_segmentor, check_adaptable_config
 
+from .options import merge_options, split_options
 from .plan import describe, load_recipe, plan_run
+from .resume import check_same_run, recipe_record, resumed_config
 from .run_folder import RunFolder
 
 PathLike = str | os.PathLike
-RUN_MODEL_KEYS = ('segmentor', 'method', 'view')
 
 
 def adapt(
@@ -57,14 +57,16 @@ def adapt(
         iters: The length of the run; by default it follows from the method and the images.
         seed: Decides every random draw.
         device: ``'cpu'``, ``'cuda'`` or ``'cuda:N'``; by default a GPU where there is one.
-        resume: Go on with the run in ``out``, or start it if it has no checkpoint yet.
+        resume: Go on with the run in ``out``, under the config that it stored, or start it if
+            it has no checkpoint yet.
         overwrite: Replace an earlier run in ``out``.
         amp: Whether to use mixed precision; by default on CUDA only.
         ignore_mask: A mask, or a folder of masks, non-zero where pixels are to be left out.
         nodata: The value of empty pixels, or one for each band.
         no_images: Write no pictures, to the report or to the visualiser.
         cfg_options: Settings by dotted key. Those of the stock model (``model.test_cfg.mode``)
-            and ``test_*`` go to ``config``, and all others to the run's config.
+            and ``test_*`` go to ``config``, and all others to the run's config. A hook goes by
+            its type (``custom_hooks.GuardHook.interval``) or its number.
 
     Raises:
         InputError: For anything that the user can mend.
@@ -77,30 +79,45 @@ def adapt(
     folder.check(config, checkpoint, images, may_reuse=resume or overwrite)
     recipe = load_recipe(method)
 
-    source_options, run_options = _split_options(cfg_options or {})
+    source_options, run_options = split_options(cfg_options or {})
     source = load_config(config, source_options)
     check_adaptable_config(source.model)
     load_strictly(build_segmentor(source.model), checkpoint)
     dataset = dict(
         images=str(images), ignore_mask=ignore_mask and str(_absolute(ignore_mask)), nodata=nodata
     )
-    cfg = plan_run(source, read_checkpoint(checkpoint), checkpoint, dataset, recipe, iters, seed)
+    resuming = resume and (folder.is_started or folder.adapted.exists())
+    if resuming:
+        cfg = resumed_config(folder, source, dataset, recipe_record(method, recipe))
+    else:
+        cfg = plan_run(
+            source, read_checkpoint(checkpoint), checkpoint, dataset, recipe, iters, seed
+        )
+        cfg.recipe = recipe_record(method, recipe)
+    # Options by their keys in the run's config. Those that are given bind a resumed run too.
+    given = {
+        'model.source_checkpoint': str(checkpoint),
+        'train_cfg.max_iters': iters,
+        'randomness.seed': seed,
+    }
+    merge_options(cfg, {key: value for key, value in given.items() if value is not None})
     if chosen_device.type == 'cuda' if amp is None else amp:
         enable_amp(cfg, chosen_device)
     if chosen_device.type == 'cuda':
         cfg.train_dataloader.update(num_workers=min(4, os.cpu_count() or 1), pin_memory=True)
-    _apply(cfg, run_options)
+    try:
+        _apply(cfg, run_options)
+    finally:  # if the options don't fit since the method is another, that is the news
+        if resuming:
+            check_same_run(folder, cfg)
     if no_images:
-        cfg.default_hooks.report.images = False
-        del cfg.default_hooks['pictures']
+        cfg.default_hooks.get('report', {})['images'] = False
+        cfg.default_hooks.pop('pictures', None)
 
     # The images are checked before an earlier run is touched.
     with building('model.view'):
         view = MODELS.build({'type': 'RandomCropView', **cfg.model.view})
     targets = build_dataset(cfg, view.crop_size)
-    resuming = resume and (folder.is_started or folder.adapted.exists())
-    if resuming:
-        folder.check_same_run(cfg)
     if resuming and folder.adapted.exists():
         _check_same_inputs(folder, checkpoint, targets.fingerprint)
         _say(f'The run in {out} is finished already.')
@@ -155,27 +172,11 @@ def _check_options(iters: int | None, seed: int, resume: bool, overwrite: bool) 
         raise InputError('Give --resume or --overwrite, not both.')
 
 
-def _split_options(options: Mapping[str, Any]) -> tuple[dict, dict]:
-    """Those for the user's config, and those for the run's."""
-
-    def is_users(key: str) -> bool:
-        top, _, rest = key.partition('.')
-        if top == 'model':
-            return rest.split('.')[0] not in RUN_MODEL_KEYS
-        return top.startswith('test_') or top == 'custom_imports'
-
-    users = {key: value for key, value in options.items() if is_users(key)}
-    return users, {key: value for key, value in options.items() if key not in users}
-
-
 def _apply(cfg: Config, options: Mapping[str, Any]) -> None:
     for key in options:
         if key.split('.')[0] not in (*cfg, 'env_cfg', 'model_wrapper_cfg', 'log_level'):
             raise InputError(f'--cfg-options {key} sets nothing. The run has {", ".join(cfg)}.')
-    try:
-        cfg.merge_from_dict(dict(options))
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f'Cannot apply --cfg-options: {cause(error)}') from error
+    merge_options(cfg, options)
     for name in ('report', 'pictures'):  # mmengine lets None turn off only its own hooks
         if name in cfg.default_hooks and cfg.default_hooks[name] is None:
             del cfg.default_hooks[name]

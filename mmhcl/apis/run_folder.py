@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 from mmengine import Config
 
@@ -13,27 +11,9 @@ from mmhcl.errors import InputError
 from mmhcl.hooks.checkpoint import last_saved_run
 from mmhcl.io.atomic import write_text
 from mmhcl.io.config_text import config_text
+from mmhcl.io.wording import cause
 
 HEADER = '# Written by mmhcl adapt. Repeat the run with tools/train.py.\n'
-# These may change on resume: files move (their content is checked), and so do machines.
-MOVABLE = (
-    'source_checkpoint',
-    'images',
-    'ignore_mask',
-    'cache_dir',
-    'batch_size',
-    'num_workers',
-    'pin_memory',
-    'loss_scale',
-)
-RESUMED_AS_IS = (
-    'model',
-    'train_dataloader',
-    'train_cfg',
-    'param_scheduler',
-    'custom_hooks',
-    'randomness',
-)
 
 
 class RunFolder:
@@ -71,18 +51,12 @@ class RunFolder:
     def is_started(self) -> bool:
         return last_saved_run(self.work_dir) is not None
 
-    def check_same_run(self, cfg: Config) -> None:
-        """Stop if ``cfg`` isn't the run that is to be resumed."""
-        if not self.config.is_file():
-            raise InputError(f'Cannot resume the run in {self.path}: {self.config} is gone.')
-        stored = Config.fromfile(str(self.config), import_custom_modules=False)
-        before, now = (dict(_leaves(_settings(one))) for one in (stored, cfg))
-        for key in {**before, **now}:
-            if before.get(key) != now.get(key) and key.split('.')[-1] not in MOVABLE:
-                raise InputError(
-                    f'Cannot resume the run in {self.path}: its {key} was {before.get(key)}, not '
-                    f'{now.get(key)}. Give the same model, images and options, or --overwrite.'
-                )
+    def read_config(self) -> Config:
+        try:
+            return Config(Config.fromfile(str(self.config), import_custom_modules=False).to_dict())
+        except Exception as error:  # a config is a program
+            fault = f'is damaged ({cause(error)})' if self.config.exists() else 'is gone'
+            raise InputError(f'Cannot resume the run: {self.config} {fault}.') from error
 
     def begin(self, cfg: Config) -> None:
         """Make way for a run of ``cfg``. Earlier results stay until it has its own."""
@@ -108,16 +82,3 @@ class RunFolder:
             write_text(self.config, HEADER + config_text(cfg.to_dict()))
         except OSError as error:
             raise InputError(f'Cannot write to {self.path}: {error.strerror}.') from error
-
-
-def _settings(cfg: Config) -> dict:
-    optimising = {key: value for key, value in cfg.optim_wrapper.items() if key != 'type'}
-    return {key: cfg[key] for key in RESUMED_AS_IS} | dict(optim_wrapper=optimising)
-
-
-def _leaves(value: Any, key: str = '') -> Iterator[tuple[str, str]]:
-    if isinstance(value, Mapping | list | tuple):
-        for name, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _leaves(item, f'{key}.{name}'.lstrip('.'))
-    else:
-        yield key, config_text(dict(value=value)).removeprefix('value = ').strip()

@@ -1,0 +1,49 @@
+"""``--cfg-options``: which config a key goes to, and which hook a name stands for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from mmengine import Config
+
+from mmhcl.errors import InputError
+from mmhcl.io.wording import cause
+from mmhcl.seg.configs.pipelines import type_name
+
+RUN_MODEL_KEYS = ('segmentor', 'method', 'view')
+
+
+def split_options(options: Mapping[str, Any]) -> tuple[dict, dict]:
+    """Those for the user's config, and those for the run's."""
+
+    def is_users(key: str) -> bool:
+        top, _, rest = key.partition('.')
+        if top == 'model':
+            return rest.split('.')[0] not in RUN_MODEL_KEYS
+        return top.startswith('test_') or top == 'custom_imports'
+
+    users = {key: value for key, value in options.items() if is_users(key)}
+    return users, {key: value for key, value in options.items() if key not in users}
+
+
+def merge_options(cfg: Config, options: Mapping[str, Any]) -> None:
+    """``merge_from_dict``, except that a custom hook may go by its type as well as its number."""
+    in_hooks = {key: value for key, value in options.items() if key.startswith('custom_hooks.')}
+    try:
+        # The others go first, since one of them may replace the list.
+        cfg.merge_from_dict({key: value for key, value in options.items() if key not in in_hooks})
+        types = [type_name(hook) for hook in cfg.get('custom_hooks') or ()]
+        cfg.merge_from_dict({_numbered(key, types): value for key, value in in_hooks.items()})
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f'Cannot apply --cfg-options: {cause(error)}') from error
+
+
+def _numbered(key: str, types: list[str]) -> str:
+    top, name, *rest = key.split('.')
+    numbers = [str(number) for number, kind in enumerate(types) if name in (kind, str(number))]
+    if len(numbers) != 1:
+        hooks = ', '.join(f'{number} {kind}' for number, kind in enumerate(types)) or 'none'
+        fault = 'several hooks, so give a number' if numbers else 'no hook'
+        raise InputError(f'{key} names {fault}. The custom hooks are: {hooks}.')
+    return '.'.join([top, *numbers, *rest])
