@@ -13,6 +13,7 @@ setup(
     long_description=(HERE / 'README.md').read_text(encoding='utf-8'),
     long_description_content_type='text/markdown',
     packages=find_packages(include=['mmhcl', 'mmhcl.*']),
+    py_modules=['_mmhcl_command'],
     package_data={'mmhcl': ['py.typed', 'report/templates/*']},
     python_requires='>=3.10',
     # Only small packages: users bring a stack, often a compiled one, that must stay as it is.
@@ -29,5 +30,5 @@ setup(
         ],
         'dev': ['pytest', 'pytest-xdist', 'tensorboard', 'ruff', 'mypy', 'types-PyYAML'],
     },
-    entry_points={'console_scripts': ['mmhcl = mmhcl.cli:main']},
+    entry_points={'console_scripts': ['mmhcl = _mmhcl_command:main']},
 )

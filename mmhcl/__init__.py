@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .errors import InputError
@@ -33,12 +32,7 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(f'module {__name__!r} has no attribute {name!r}')
 
 
-def _is_the_command() -> bool:
-    """Whether this is the start of ``mmhcl`` or ``python -m mmhcl``."""
-    program = Path(sys.argv[0]).stem if sys.argv else ''
-    return program == 'mmhcl' or (program == '-m' and 'mmhcl' in sys.orig_argv)
-
-
-# A config's custom_imports expects everything registered, but `mmhcl --help` can't wait for torch.
-if not _is_the_command() and importlib.util.find_spec('mmseg'):
+# A config's custom_imports expects everything registered. The command can't wait for torch before
+# `--help`, so it registers once it has something to run.
+if '_mmhcl_command' not in sys.modules and importlib.util.find_spec('mmseg'):
     register_all_modules()

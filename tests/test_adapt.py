@@ -186,6 +186,7 @@ def test_a_users_own_config_in_the_folder_is_never_replaced(task, tmp_path):
         (['--cfg-options', 'train_dataloader.batchsize=2'], 'batchsize'),
         (['--cfg-options', 'model.view.crop_size=32'], 'a height and a width'),
         (['--cfg-options', 'default_hooks.checkpoint.interval=0'], 'interval'),
+        (['--cfg-options', 'custom_hooks.GuardHook.interval=1'], '0 AdaBNHook, 1 SnapshotHook'),
         (['--method', 'adabn', '--iters', '2'], 'no loss'),
         (['--nodata', '-9999,-1e38'], 'nodata'),
         (['--ignore-mask', 'absent.png'], 'absent.png'),
@@ -198,18 +199,24 @@ def test_a_mistake_gets_one_message(task, tmp_path, extra, message):
     assert not (tmp_path / 'out/adapted.pth').exists()
 
 
-@pytest.mark.parametrize('command', [('-m', 'mmhcl'), (Path(sys.executable).with_name('mmhcl'),)])
-def test_help_imports_nothing_heavy(command):
-    if len(command) == 1 and not command[0].exists():
+def test_help_imports_nothing_heavy():
+    script = Path(sys.executable).with_name('mmhcl')
+    if not script.exists():
         pytest.skip('the mmhcl script is not installed beside this Python')
-    result = python('-X', 'importtime', *command, 'adapt', '--help')
+    result = python('-X', 'importtime', script, 'adapt', '--help')
     assert '--ignore-mask' in result.stdout
     assert 'torch' not in result.stderr and 'numpy' not in result.stderr
 
 
-def test_importing_mmhcl_before_the_stack_registers_everything():
-    code = "import mmhcl; from mmengine import HOOKS; print(HOOKS.get('GuardHook').__name__)"
-    assert python('-c', code).stdout.split()[-1] == 'GuardHook'
+@pytest.mark.parametrize('start', [('-m', 'mmhcl'), ('-c', 'import _mmhcl_command as c; c.main()')])
+def test_the_command_registers_what_it_runs(task, tmp_path, start):
+    python(*start, 'adapt', *task, '--out', tmp_path / 'out', '--method', 'adabn')
+    assert not same(weights(tmp_path / 'out/adapted.pth'), weights(task[1]))
+
+
+def test_importing_mmhcl_registers_everything_whatever_the_program_is_called():
+    code = "import sys; sys.argv[0] = 'mmhcl'; import mmhcl; from mmengine import HOOKS; "
+    assert python('-c', code + "print('GuardHook' in HOOKS)").stdout.split()[-1] == 'True'
 
 
 @pytest.mark.parametrize('seed', range(5))
