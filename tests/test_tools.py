@@ -2,22 +2,52 @@ import json
 import re
 
 import cv2
+import numpy as np
+import pytest
+from mmengine import Config
 
+import mmhcl
+from tests.helpers import ROOT
 from tests.runs import python
 
 
-def test_the_demo_prints_both_scores_and_draws_them(tmp_path):
-    said = python('tools/demo.py', '--out', tmp_path, '--iters', 3).stdout
-    assert re.search(r'mIoU at night: [\d.]+ before, [\d.]+ after', said)
-    assert cv2.imread(str(tmp_path / 'demo.png')).shape[0] == 300
+def test_the_demo_gains_at_night_and_draws_what_it_scored(tmp_path):
+    said = python('tools/demo.py', '--out', tmp_path, '--iters', 30).stdout
+    printed = re.search(r'mIoU at night: ([\d.]+) before, ([\d.]+) after', said)
+    before, after = map(float, printed.groups())
+    assert after > before + 20  # 8 and 64 were measured
     assert not (tmp_path / 'night/labels').exists()
 
+    def first_tile(row):
+        return cv2.imread(str(tmp_path / 'demo.png'))[100 * row + 2 : 100 * row + 98, 106:234]
 
-def test_the_speed_benchmark_writes_its_rows(tmp_path):
+    config, test = ROOT / 'configs/demo/source.py', tmp_path / 'night_test'
+    colours = np.array(Config.fromfile(config).metainfo.palette)[:, ::-1]
+    assert np.array_equal(first_tile(0), cv2.imread(str(test / 'images/000.png')))
+    for row, name, score in (1, 'source/iter_30.pth', before), (2, 'adapted/adapted.pth', after):
+        scores = mmhcl.evaluate(config, tmp_path / name, test / 'images', test / 'labels')
+        assert scores['mIoU'] == pytest.approx(score, abs=0.06)
+        mmhcl.predict(config, tmp_path / name, test / 'images/000.png', tmp_path / f'row_{row}')
+        mask = cv2.imread(str(tmp_path / f'row_{row}/masks/000.png'), cv2.IMREAD_GRAYSCALE)
+        assert np.array_equal(first_tile(row), colours[mask])
+
+
+def test_the_speed_benchmark_measures_each_method_against_the_supervised_step(tmp_path):
     flags = ['--device', 'cpu', '--models', 'resnet18', '--steps', '1', '--no-whole-run', '--json']
     python('tools/benchmark_speed.py', *flags, tmp_path / 'speed.json')
     rows = {row['method']: row for row in json.loads((tmp_path / 'speed.json').read_text())['rows']}
     assert list(rows) == ['supervised', 'self-training', 'hcl', 'hcl+1', 'default']
-    assert all(row['step_ratio'] > 0 for row in rows.values())
+    for ratio, measure in ('step_ratio', 'step_seconds'), ('memory_ratio', 'peak_megabytes'):
+        expected = [row[measure] / rows['supervised'][measure] for row in rows.values()]
+        assert [row[ratio] for row in rows.values()] == pytest.approx(expected, rel=0.02)
+
+    # Unlike time, memory doesn't depend on the machine's load, so it must be what the docs say.
+    published = json.loads((ROOT / 'docs/results/speed.json').read_text())['rows']
+    peaks = {
+        row['method']: row['peak_megabytes'] for row in published if row['model'] == 'resnet18'
+    }
+    assert {name: row['peak_megabytes'] for name, row in rows.items()} == pytest.approx(
+        peaks, rel=0.25
+    )
     # A second historical model is one more copy of 2.8 million weights.
     assert 11 <= rows['hcl+1']['peak_megabytes'] - rows['hcl']['peak_megabytes'] <= 16
