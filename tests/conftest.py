@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from tests.helpers import write_scenes, write_source
+from tests.world import make_world
 
 torch.set_num_threads(1)
 
@@ -16,6 +17,11 @@ def pytest_collection_modifyitems(items):
 def task(tmp_path):
     """The config, checkpoint and image folder of a tiny adaptation."""
     return *write_source(tmp_path / 'model'), write_scenes(tmp_path / 'target')[0]
+
+
+@pytest.fixture(scope='session')
+def world(tmp_path_factory):
+    return make_world(tmp_path_factory.mktemp('world'), 'BN')
 
 
 @pytest.fixture(autouse=True)

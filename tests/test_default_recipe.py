@@ -7,7 +7,6 @@ import cv2
 import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F
 from mmengine import Config
 
 import mmhcl
@@ -18,40 +17,8 @@ from mmhcl.seg.models.dense import DenseModel
 from mmhcl.seg.models.segmentors import build_segmentor
 from mmhcl.teaching import SourceTeacher
 from mmhcl.views import RandomCropView, Window
-from tests.helpers import tiny_model_cfg, write_scenes, write_source
 from tests.runs import run_config, same, train, weights
-
-
-def read(folder):
-    arrays = [cv2.imread(str(path), cv2.IMREAD_UNCHANGED) for path in sorted(folder.iterdir())]
-    return torch.from_numpy(np.stack(arrays))
-
-
-def darken(image):
-    return (255 * (image / 255) ** 2.5 * 0.8).astype(np.uint8)
-
-
-def make_world(folder, norm):
-    """A source trained on light scenes, and a dark copy of them."""
-    config, checkpoint = write_source(folder, tiny_model_cfg(norm=norm))
-    images, labels = write_scenes(folder / 'light', count=16)
-    model = DenseModel(build_segmentor(Config.fromfile(config).model)).train()
-    optimizer = torch.optim.Adam(model.parameters(), 5e-3)
-    pixels, classes = read(images).permute(0, 3, 1, 2).float(), read(labels).long()
-    for _ in range(60):
-        optimizer.zero_grad()
-        F.cross_entropy(model.resize(model(pixels).logits, (40, 48)), classes).backward()
-        optimizer.step()
-    torch.save(dict(state_dict=model.segmentor.state_dict()), checkpoint)
-    (folder / 'dark').mkdir()
-    for path in images.iterdir():
-        cv2.imwrite(str(folder / 'dark' / path.name), darken(cv2.imread(str(path))))
-    return config, checkpoint, images, folder / 'dark', labels
-
-
-@pytest.fixture(scope='module')
-def world(tmp_path_factory):
-    return make_world(tmp_path_factory.mktemp('world'), 'BN')
+from tests.world import read
 
 
 def adapt(world, images, out, iters=40, **options):

@@ -1,8 +1,10 @@
 """The docs' examples, run as they are printed."""
 
+import json
 import re
 from pathlib import Path
 
+import cv2
 import mmseg
 import pytest
 from mmengine import Config
@@ -48,6 +50,21 @@ def test_the_example_methods_run(task, tmp_path, capsys, recipe, term):
     adapted = mmhcl.adapt(*task, tmp_path / 'out', method=tmp_path / recipe, iters=2)
     assert f'{term}: ' in capsys.readouterr().out
     assert not same(weights(adapted), weights(task[1]))
+
+
+def test_the_example_teacher_and_signal_take_part(world, tmp_path):
+    names = 'negatives.py', 'negatives_recipe.py'
+    for name, text in zip(names, examples('teachers.md'), strict=True):
+        (tmp_path / name).write_text(text)
+    (tmp_path / 'images').mkdir()
+    for path in world[2].iterdir():
+        cv2.imwrite(str(tmp_path / 'images' / path.name), 255 - cv2.imread(str(path)))
+    inputs = *world[:2], tmp_path / 'images'
+    adapted = mmhcl.adapt(*inputs, tmp_path / 'out', method=tmp_path / names[1], iters=40)
+    (row,) = json.loads((tmp_path / 'out/report.json').read_text())['teachers']
+    assert row['teacher'] == 'the negatives' and row['chosen'] and row['confidence'] != 0
+    scores = mmhcl.evaluate(world[0], adapted, inputs[2], world[4], against=world[1])
+    assert scores['mIoU'] > scores['against']['mIoU'] + 30
 
 
 def test_links_lead_somewhere():
