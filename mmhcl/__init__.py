@@ -1,7 +1,5 @@
 """Source-free domain adaptation for MMSegmentation."""
 
-from __future__ import annotations
-
 import importlib
 import importlib.util
 import sys

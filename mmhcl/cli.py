@@ -1,7 +1,5 @@
 """The ``mmhcl`` command. It imports nothing heavy until a command runs."""
 
-from __future__ import annotations
-
 import argparse
 import sys
 import warnings

@@ -1,7 +1,5 @@
 """Every workaround for the OpenMMLab stack, each under the condition that needs it."""
 
-from __future__ import annotations
-
 import importlib.util
 import os
 from collections.abc import Callable, Iterator, Sequence

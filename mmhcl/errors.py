@@ -1,7 +1,5 @@
 """The one exception that users are meant to read."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 

@@ -4,8 +4,6 @@ A training step never writes running statistics. They change only here, from val
 padding, a non-finite batch and the split of a batch over ranks can't reach them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any

@@ -5,8 +5,6 @@ run on a small folder. With ``whole_images``, small images are trained on uncrop
 with the same keys is a recipe too. New hooks go last, since users address hooks by number too.
 """
 
-from __future__ import annotations
-
 import copy
 from typing import Any
 

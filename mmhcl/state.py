@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from mmengine.runner import Runner
 
 from mmhcl.errors import InputError
 from mmhcl.findings import Findings
+from mmhcl.seg.models.adaptive import AdaptiveSegmentor
 from mmhcl.teaching import Supervision
 from mmhcl.views import TargetSample
-
-if TYPE_CHECKING:
-    from mmhcl.seg.models.adaptive import AdaptiveSegmentor
 
 
 @dataclass

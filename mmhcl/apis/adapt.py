@@ -1,7 +1,5 @@
 """``mmhcl adapt``: write the config of a run, and run it."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Mapping, Sequence

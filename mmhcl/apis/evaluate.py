@@ -1,7 +1,5 @@
 """Score a checkpoint on labelled images, alone or against another."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from json import dumps

@@ -1,7 +1,5 @@
 """``--cfg-options``: which config a key goes to, and which hook a name stands for."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """From a user's config and images to the config of a whole run."""
 
-from __future__ import annotations
-
 import copy
 import math
 import os
@@ -19,7 +17,7 @@ from mmhcl.errors import InputError
 from mmhcl.io.checkpoint import Checkpoint
 from mmhcl.io.images import UnreadableImage, find_images
 from mmhcl.io.wording import cause
-from mmhcl.recipes import RECIPES
+from mmhcl.recipes import POLY, RECIPES
 from mmhcl.seg.configs.reading import (
     class_info,
     image_pipeline,
@@ -113,7 +111,7 @@ def plan_run(
         ),
         train_cfg=dict(type='AdaptLoop', max_iters=iters),
         optim_wrapper=dict(type='OptimWrapper', optimizer=optimizer),
-        param_scheduler=recipe.get('param_scheduler', [dict(type='PolyLR', by_epoch=False)]),
+        param_scheduler=recipe.get('param_scheduler', [POLY]),
         custom_hooks=hooks,
         default_hooks=dict(
             logger=dict(type='LoggerHook', interval=20, log_metric_by_epoch=False),

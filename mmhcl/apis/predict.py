@@ -1,7 +1,5 @@
 """Write a checkpoint's masks and overlays for a folder of images."""
 
-from __future__ import annotations
-
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence

@@ -3,8 +3,6 @@
 Nothing is planned again, so a run outlives changes to its recipe and to the planning.
 """
 
-from __future__ import annotations
-
 import copy
 import os
 from collections.abc import Iterator, Mapping

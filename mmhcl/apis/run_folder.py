@@ -1,7 +1,5 @@
 """The folder that ``adapt`` writes, and the care that it loses nothing."""
 
-from __future__ import annotations
-
 import shutil
 from pathlib import Path
 

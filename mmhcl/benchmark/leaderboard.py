@@ -1,7 +1,5 @@
 """A suite's results as JSON, Markdown and a plot."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterable, Sequence

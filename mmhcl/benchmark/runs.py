@@ -1,7 +1,5 @@
 """Running a suite: each run in a process of its own, so that one failure ends no other."""
 
-from __future__ import annotations
-
 import json
 import multiprocessing
 import resource

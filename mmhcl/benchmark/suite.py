@@ -1,7 +1,5 @@
 """Suite files: which methods run on which tasks."""
 
-from __future__ import annotations
-
 import os
 import re
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Putting off Ctrl-C and SIGTERM until the run is saved."""
 
-from __future__ import annotations
-
 import signal
 import threading
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Running a config: the one path that every command trains by."""
 
-from __future__ import annotations
-
 import io
 import itertools
 import logging

@@ -1,7 +1,5 @@
 """The training loop."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -103,7 +101,7 @@ class AdaptLoop(BaseLoop):
 
         self.dataloader.sampler.indices = self.state.windows
         self.dataloader.sampler.seed = runner.seed
-        self.dataloader.sampler.start = self._position()
+        self.dataloader.sampler.start = self._iter * self.state.batch_size
         runner.model.train()
         with deferred_signals() as signals, compat.iterating(self.dataloader) as batches:
             while self._iter < self.max_iters and not self.stop_training:
@@ -122,7 +120,7 @@ class AdaptLoop(BaseLoop):
     def run_iter(self, data_batch: dict) -> None:
         runner, (rank, world_size) = self.runner, get_dist_info()
         runner.call_hook('before_train_iter', batch_idx=self._iter, data_batch=data_batch)
-        first = self._position() + rank
+        first = self._iter * self.state.batch_size + rank
         seeds = [(runner.seed, first + i * world_size, 0) for i in range(len(data_batch['index']))]
         torch.manual_seed(int(np.random.SeedSequence(seeds[0]).generate_state(1)[0]))  # dropout
 
@@ -138,10 +136,6 @@ class AdaptLoop(BaseLoop):
             'after_train_iter', batch_idx=self._iter, data_batch=data_batch, outputs=outputs
         )
         self._iter += 1
-
-    def _position(self) -> int:
-        """How many crops all ranks have seen."""
-        return self._iter * self.state.batch_size
 
     def _update(self, loss: Tensor) -> None:
         """``update_params``, except that non-finite gradients are dropped."""

@@ -1,7 +1,5 @@
 """The order of the data, as a function of the seed and the position."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence, Sized
 

@@ -1,7 +1,5 @@
 """Mixed precision and DDP that work on the CPU as they do on a GPU."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any

@@ -1,7 +1,5 @@
 """Paired bootstrap intervals over images, for the difference between two models' scores."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

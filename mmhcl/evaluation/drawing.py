@@ -1,7 +1,5 @@
 """Pictures of predictions. Palettes are RGB, as in mmseg; pictures are BGR, as in OpenCV."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import cv2

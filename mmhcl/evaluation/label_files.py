@@ -1,7 +1,5 @@
 """Decoding a label file, without yet deciding what its values mean."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Label maps: JSON or YAML files that score a model on another dataset's classes."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -5,8 +5,6 @@ PNG may speak by its indices or by its colours. So every reading is tried on the
 that fit must agree, or the user is asked to choose.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path

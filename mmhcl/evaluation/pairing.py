@@ -1,7 +1,5 @@
 """Which label file belongs to which image."""
 
-from __future__ import annotations
-
 import os
 import re
 import unicodedata

@@ -1,7 +1,5 @@
 """IoU and Dice from pixel counts. Scores are in percent, and NaN where undefined."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from mmhcl.evaluation.label_space import NO_CLASS

@@ -1,7 +1,5 @@
 """The result of an evaluation, as the plain values that its JSON holds."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

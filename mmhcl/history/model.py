@@ -1,7 +1,5 @@
 """A frozen copy of a model."""
 
-from __future__ import annotations
-
 import copy
 from typing import Any
 

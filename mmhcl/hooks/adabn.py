@@ -1,7 +1,5 @@
 """Re-estimating BatchNorm's statistics on the target images."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Averaging weights over history."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

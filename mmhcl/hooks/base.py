@@ -1,7 +1,5 @@
 """Hooks whose state is part of a run's checkpoints."""
 
-from __future__ import annotations
-
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 

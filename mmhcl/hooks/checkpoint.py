@@ -1,7 +1,5 @@
 """Checkpoints that a run resumes from."""
 
-from __future__ import annotations
-
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """The checkpoint that users deploy."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import torch

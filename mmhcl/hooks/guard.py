@@ -1,7 +1,5 @@
 """Watching training without labels, and stepping back when it goes wrong."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from mmengine.registry import HOOKS

@@ -1,7 +1,5 @@
 """When history moves. The hooks combine freely, and count optimiser steps."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from mmengine.registry import HOOKS

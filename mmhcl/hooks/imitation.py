@@ -1,7 +1,5 @@
 """Starting training from a teacher's view of the target."""
 
-from __future__ import annotations
-
 from dataclasses import asdict
 
 from mmengine.dist import broadcast, broadcast_object_list

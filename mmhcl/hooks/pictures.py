@@ -1,7 +1,5 @@
 """Pictures of predictions while a run goes on."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The report that ends a run."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Choosing teachers, or none, before training, and having them label the target."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

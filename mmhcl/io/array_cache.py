@@ -1,7 +1,5 @@
 """Decoded images on disk, so that a window of a large one is read without decoding it again."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import shutil

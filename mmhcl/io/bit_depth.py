@@ -1,7 +1,5 @@
 """Noticing when a loader that gives 8 bits has ruined a deeper image."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import cv2

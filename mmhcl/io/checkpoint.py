@@ -1,7 +1,5 @@
 """Checkpoints in the forms people have them, loaded strictly and without running their code."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import re

@@ -1,7 +1,5 @@
 """Writing a config that reads back as the same values."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """What an image file says about itself, read without decoding it."""
 
-from __future__ import annotations
-
 import mmap
 import struct
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """List files: one image's path on each line, as any editor or shell saves them."""
 
-from __future__ import annotations
-
 import math
 import os
 import re

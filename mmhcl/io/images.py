@@ -1,7 +1,5 @@
 """Finding the images in a folder or a list file."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass

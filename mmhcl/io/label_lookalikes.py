@@ -1,7 +1,5 @@
 """Noticing label maps among the images, so that they are not trained on."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath

@@ -1,7 +1,5 @@
 """Which pixels of an image take no part: those under an ignore mask, and empty ones."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath

@@ -1,7 +1,5 @@
 """Progress through long work: a bar on a terminal, and occasional lines in a log."""
 
-from __future__ import annotations
-
 import io
 import os
 import sys

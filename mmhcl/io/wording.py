@@ -1,7 +1,5 @@
 """Pieces of messages about users' files."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterable
 

@@ -1,7 +1,5 @@
 """A loss to which every class matters alike, however thin."""
 
-from __future__ import annotations
-
 from mmengine.registry import MODELS
 from torch import Tensor, nn
 

@@ -1,7 +1,5 @@
 """Historical contrastive instance discrimination."""
 
-from __future__ import annotations
-
 import torch
 import torch.nn.functional as F
 from mmengine.registry import MODELS

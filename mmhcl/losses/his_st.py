@@ -1,7 +1,5 @@
 """Historical contrastive category discrimination."""
 
-from __future__ import annotations
-
 import torch
 import torch.nn.functional as F
 from mmengine.registry import MODELS

@@ -1,7 +1,5 @@
 """The reliability r of a historical key. The paper gives no formula, so a config chooses."""
 
-from __future__ import annotations
-
 import math
 
 from mmengine.registry import MODELS

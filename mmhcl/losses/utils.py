@@ -1,7 +1,5 @@
 """What the losses share."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

@@ -1,9 +1,6 @@
 """What all methods share: the two forward passes, and HCL's losses as optional terms."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence, Sized
-from typing import TYPE_CHECKING
 
 import torch
 import torch.nn.functional as F
@@ -15,12 +12,10 @@ from mmhcl.history import HistoricalModel
 from mmhcl.losses.utils import masked_mean
 from mmhcl.prediction import Prediction, places
 from mmhcl.registry import METHODS
+from mmhcl.seg.models.dense import DenseModel
 from mmhcl.views import Batch
 
 from .targets import Targets
-
-if TYPE_CHECKING:
-    from mmhcl.seg.models.dense import DenseModel
 
 
 @METHODS.register_module()

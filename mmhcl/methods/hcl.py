@@ -1,7 +1,5 @@
 """Historical Contrastive Learning (Huang et al., NeurIPS 2021), and its two halves."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from mmhcl.registry import METHODS

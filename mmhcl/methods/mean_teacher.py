@@ -1,9 +1,6 @@
 """Mean Teacher (Tarvainen and Valpola, NeurIPS 2017), without its supervised term."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -11,12 +8,10 @@ from torch import Tensor
 from mmhcl.losses.utils import masked_mean
 from mmhcl.prediction import Prediction
 from mmhcl.registry import METHODS
+from mmhcl.seg.models.dense import DenseModel
 from mmhcl.views import Batch
 
 from .base import Method, require_history
-
-if TYPE_CHECKING:
-    from mmhcl.seg.models.dense import DenseModel
 
 
 @METHODS.register_module()

@@ -1,9 +1,7 @@
 """Pseudo-labelling (Lee, 2013), with the confidence threshold usual in segmentation."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch.nn.functional as F
 from torch import Tensor
@@ -11,12 +9,10 @@ from torch import Tensor
 from mmhcl.losses.utils import masked_mean
 from mmhcl.prediction import Prediction, places
 from mmhcl.registry import METHODS
+from mmhcl.seg.models.dense import DenseModel
 from mmhcl.views import Batch
 
 from .base import Method
-
-if TYPE_CHECKING:
-    from mmhcl.seg.models.dense import DenseModel
 
 
 @METHODS.register_module()

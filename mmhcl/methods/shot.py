@@ -1,21 +1,16 @@
 """SHOT-IM (Liang et al., ICML 2020)."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from torch import Tensor
 
 from mmhcl.losses.utils import entropy, masked_mean
 from mmhcl.prediction import Prediction, places
 from mmhcl.registry import METHODS
+from mmhcl.seg.models.dense import DenseModel
 from mmhcl.views import Batch
 
 from .base import Method
-
-if TYPE_CHECKING:
-    from mmhcl.seg.models.dense import DenseModel
 
 
 @METHODS.register_module()

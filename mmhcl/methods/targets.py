@@ -1,11 +1,9 @@
 """Two parts that any method can take: where labels come from, and what HisST compares with."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -14,10 +12,8 @@ from torch import Tensor
 
 from mmhcl.errors import InputError
 from mmhcl.prediction import Prediction
+from mmhcl.seg.models.dense import DenseModel
 from mmhcl.views import Batch
-
-if TYPE_CHECKING:
-    from mmhcl.seg.models.dense import DenseModel
 
 
 class Targets(NamedTuple):

@@ -1,7 +1,5 @@
 """HCL on the labels of teachers: a model learns little from its own."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from mmhcl.registry import METHODS

@@ -1,9 +1,7 @@
 """Tent (Wang et al., ICLR 2021)."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
@@ -11,12 +9,10 @@ from torch.nn.modules.batchnorm import _NormBase
 from mmhcl.losses.utils import entropy, masked_mean
 from mmhcl.prediction import Prediction
 from mmhcl.registry import METHODS
+from mmhcl.seg.models.dense import DenseModel
 from mmhcl.views import Batch
 
 from .base import Method
-
-if TYPE_CHECKING:
-    from mmhcl.seg.models.dense import DenseModel
 
 
 @METHODS.register_module()

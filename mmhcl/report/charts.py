@@ -1,7 +1,5 @@
 """Where a curve's points lie in its SVG, which ``templates/parts.html`` draws."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Which windows to show, and which images to label."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -3,8 +3,6 @@
 Its text and layout are in ``templates/report.html``. Here are the values that it shows.
 """
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any

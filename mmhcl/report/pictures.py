@@ -1,7 +1,5 @@
 """Small pictures of windows and their predictions. They are BGR, as in OpenCV."""
 
-from __future__ import annotations
-
 import base64
 from collections.abc import Sequence
 

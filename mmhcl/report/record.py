@@ -1,7 +1,5 @@
 """The facts of a run, as ``report.json`` holds them."""
 
-from __future__ import annotations
-
 import math
 import platform
 import sys

@@ -1,7 +1,5 @@
 """Get differentiable logits and features out of any segmentor with a dense head."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple

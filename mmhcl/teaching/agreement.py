@@ -1,7 +1,5 @@
 """How well two sets of labels agree."""
 
-from __future__ import annotations
-
 import numpy as np
 import torch
 from torch import Tensor

@@ -1,7 +1,5 @@
 """From evidence to teachers: a pure function of plain numbers."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

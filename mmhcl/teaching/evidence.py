@@ -1,7 +1,5 @@
 """What the signals say of each candidate, measured once, as plain numbers."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 

@@ -6,13 +6,12 @@ import copy
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-if TYPE_CHECKING:
-    from mmhcl.seg.models.dense import DenseModel
+from mmhcl.seg.models.dense import DenseModel
 
 DEPTHS = range(4, 15)  # convolutions and linear layers: enough to bend levels, too few for objects
 

@@ -1,22 +1,17 @@
 """Judging a model in training by its teachers' labels, which it can't move."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 import torch
 from mmengine.dist import broadcast
 from torch import Tensor
 
 from mmhcl.norms import evaluating
+from mmhcl.seg.models.dense import DenseModel
 from mmhcl.views import Batch
 
 from .agreement import cross_table, overlap
 from .supervision import Supervision
-
-if TYPE_CHECKING:
-    from mmhcl.seg.models.dense import DenseModel
 
 COLLAPSED = 0.3  # a class has taken over with this much more of the pixels than it should have
 VANISHED = 0.1  # a class has vanished below this part of its share in the teachers' labels

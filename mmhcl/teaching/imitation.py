@@ -4,12 +4,10 @@ A stock checkpoint has no place for the curve. The first layers see so little of
 few images show them all they need, and the later layers keep what they knew of the source.
 """
 
-from __future__ import annotations
-
 import copy
 import math
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,13 +16,11 @@ from torch import Tensor
 
 from mmhcl.io.wording import tell
 from mmhcl.norms import moments, watching_norms
+from mmhcl.seg.models.dense import DenseModel
 from mmhcl.views import TargetSample, Window
 
 from .front import Front
 from .teacher import Curve, Look
-
-if TYPE_CHECKING:
-    from mmhcl.seg.models.dense import DenseModel
 
 BATCH = 4
 

@@ -1,7 +1,5 @@
 """Labels that teachers make once, and that training reuses."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence

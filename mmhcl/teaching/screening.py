@@ -1,7 +1,5 @@
 """Windows with nothing to learn from."""
 
-from __future__ import annotations
-
 from mmhcl.views import Window
 
 

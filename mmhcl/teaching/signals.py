@@ -3,8 +3,6 @@
 No teacher's weights are trained, so none can have learnt to pass them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
 from mmengine.registry import MODELS
@@ -11,12 +11,10 @@ from torch import Tensor, nn
 
 from mmhcl.history import HistoricalModel
 from mmhcl.norms import batch_norms, estimate_statistics
+from mmhcl.seg.models.dense import DenseModel
 from mmhcl.views import Batch
 
 from .tone import fit_tone, input_mismatch, norm_mismatch
-
-if TYPE_CHECKING:
-    from mmhcl.seg.models.dense import DenseModel
 
 Curve = Callable[[Tensor], Tensor]
 LOOKS = {None: 'images as they are', 'norms': 'the look restored', 'inputs': 'brightness corrected'}

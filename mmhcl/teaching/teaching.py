@@ -1,17 +1,15 @@
 """The order in which the default recipe prepares its labels."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import torch
 from mmengine.registry import MODELS
 
 from mmhcl.findings import Findings
 from mmhcl.io.wording import tell
+from mmhcl.seg.models.dense import DenseModel
 from mmhcl.views import RandomCropView, TargetSample
 
 from .decision import decide
@@ -21,9 +19,6 @@ from .screening import is_blank
 from .signals import Signal
 from .supervision import Supervision
 from .teacher import SourceTeacher
-
-if TYPE_CHECKING:
-    from mmhcl.seg.models.dense import DenseModel
 
 FIT_PIXELS = 2 * 512 * 512  # fitting a curve keeps a whole graph in fp32
 

@@ -1,21 +1,17 @@
 """Restoring target images to the source's look, which the model's statistics remember."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mmhcl.norms import moments, watching_norms
+from mmhcl.seg.models.dense import DenseModel
 from mmhcl.views import Batch
 
-if TYPE_CHECKING:
-    from mmhcl.seg.models.dense import DenseModel
-
-Mismatch = Callable[['DenseModel', Tensor, Tensor], Tensor]
+Mismatch = Callable[[DenseModel, Tensor, Tensor], Tensor]
 
 
 class ToneCurve(nn.Module):

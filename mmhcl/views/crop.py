@@ -1,7 +1,5 @@
 """Random scaling, cropping and flipping."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Pasting classes from one crop into another."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import torch

@@ -1,7 +1,5 @@
 """Random changes of look, for a student to see through."""
 
-from __future__ import annotations
-
 from mmengine.registry import MODELS
 from torch import Tensor
 

@@ -3,21 +3,6 @@
 Their names avoid those that users give their own classes in the same registries.
 """
 
-from mmhcl.seg.benchmarks.datasets import (
-    ACDCBenchmark,
-    FoggyCityscapesBenchmark,
-    GTA5Benchmark,
-    SynthiaBenchmark,
-)
-from mmhcl.seg.benchmarks.deeplabv2 import CeilModeResNet, SummedASPPHead
-from mmhcl.seg.benchmarks.metric import SynthiaIoUMetric
+from . import datasets, deeplabv2, metric
 
-__all__ = [
-    'ACDCBenchmark',
-    'CeilModeResNet',
-    'FoggyCityscapesBenchmark',
-    'GTA5Benchmark',
-    'SummedASPPHead',
-    'SynthiaBenchmark',
-    'SynthiaIoUMetric',
-]
+__all__ = ['datasets', 'deeplabv2', 'metric']

@@ -3,8 +3,6 @@
 mmseg has Cityscapes and Dark Zurich already.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """DeepLabv2 as AdaptSegNet, AdvEnt and HCL build it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

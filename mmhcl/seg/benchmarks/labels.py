@@ -1,7 +1,5 @@
 """How Cityscapes, GTA5 and SYNTHIA store the 19 classes of Cityscapes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 

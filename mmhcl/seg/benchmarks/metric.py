@@ -1,7 +1,5 @@
 """The scores that papers report for SYNTHIA to Cityscapes."""
 
-from __future__ import annotations
-
 import numpy as np
 import torch
 from mmseg.evaluation import IoUMetric

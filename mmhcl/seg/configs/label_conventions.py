@@ -1,7 +1,5 @@
 """How the dataset in a user's config names and numbers its labels."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Cutting a pipeline's config down to what it does to an image at test time."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any

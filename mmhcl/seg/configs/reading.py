@@ -1,7 +1,5 @@
 """What a user's MMSegmentation config says, found without touching the data that it names."""
 
-from __future__ import annotations
-
 import colorsys
 import copy
 import inspect

@@ -1,7 +1,5 @@
 """The unlabelled images that a model adapts to."""
 
-from __future__ import annotations
-
 import hashlib
 import itertools
 import math

@@ -1,7 +1,5 @@
 """Reading an image as the user's own test pipeline does, and refusing what that would misread."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Callable, Sequence

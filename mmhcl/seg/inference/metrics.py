@@ -1,7 +1,5 @@
 """Scoring across label spaces in mmseg's test loop."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A checkpoint's predictions, as stock mmseg makes them."""
 
-from __future__ import annotations
-
 import os
 from functools import cache
 from typing import Any

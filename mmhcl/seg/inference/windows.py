@@ -1,7 +1,5 @@
 """mmseg's sliding-window inference, for images whose logits would not fit in memory."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 
 import torch

@@ -1,7 +1,5 @@
 """A stock segmentor, as the methods see it: raw images in, dense predictions out."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence

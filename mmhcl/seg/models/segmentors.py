@@ -1,7 +1,5 @@
 """Build a user's stock segmentor offline, and refuse the ones that can't be adapted."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -14,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mmhcl.errors import InputError
+from mmhcl.norms import evaluating
 from mmhcl.seg.adapters import HEAD_ADAPTERS, decode_heads, dense_forward, final_head
 
 _MASK_CLASSIFIER = 'predicts a set of masks, not logits for each pixel'
@@ -65,16 +64,11 @@ def check_adaptable(segmentor: nn.Module, images: Tensor | None = None) -> None:
         )
     if images is None:
         return
-    flags = [(module, module.training) for module in segmentor.modules()]
     try:
-        for module, _ in flags:
-            module.training = False
-        _check_logits_are_stock(segmentor, images)
+        with evaluating(segmentor):
+            _check_logits_are_stock(segmentor, images)
     except NotImplementedError as error:  # a compiled operator is missing
         raise InputError(f"The model can't run here. {error}") from error
-    finally:
-        for module, training in flags:
-            module.training = training
 
 
 @torch.no_grad()
