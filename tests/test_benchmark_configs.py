@@ -14,8 +14,9 @@ from PIL import Image
 from mmhcl.engine.launch import running
 from mmhcl.errors import InputError
 from mmhcl.io.images import find_images
-from mmhcl.seg.benchmarks import ACDCBenchmark, GTA5Benchmark, SynthiaIoUMetric
+from mmhcl.seg.benchmarks.datasets import ACDCBenchmark, GTA5Benchmark
 from mmhcl.seg.benchmarks.labels import CLASSES, read_cityscapes_ids, read_synthia_ids
+from mmhcl.seg.benchmarks.metric import SynthiaIoUMetric
 from mmhcl.seg.configs.reading import load_config
 from mmhcl.seg.models.segmentors import build_segmentor
 from tests.helpers import ROOT
