@@ -17,7 +17,14 @@ setup(
     package_data={'mmhcl': ['py.typed', 'report/templates/*']},
     python_requires='>=3.10',
     # Only small packages: users bring a stack, often a compiled one, that must stay as it is.
-    install_requires=['charset-normalizer>=3', 'jinja2>=3', 'prettytable', 'tqdm>=4.60'],
+    install_requires=[
+        'charset-normalizer>=3',
+        'filelock>=3.10',
+        'jinja2>=3',
+        'prettytable',
+        'tifffile>=2023,<2026',  # later ones may ask for a newer NumPy
+        'tqdm>=4.60',
+    ],
     extras_require={
         'mmseg': [
             'torch>=2.1',

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -60,6 +61,12 @@ def drop_validation(runner: Any) -> None:
 def set_training_set(runner: Any, dataset: Any) -> None:
     """``Runner.from_cfg`` can't take a built dataset: it copies and prints the config."""
     runner._train_dataloader = {**runner._train_dataloader, 'dataset': dataset}
+
+
+def keep_printable(cfg: Any) -> None:
+    """The Runner formats its config as Python, which fails if a value is a class."""
+    if re.search(r'<(class|function) ', repr(cfg.to_dict())):
+        object.__setattr__(cfg, '_format_python_code', False)
 
 
 def is_resuming(runner: Any) -> bool:

@@ -1,6 +1,7 @@
 import gc
 import pickle
 import shutil
+from copy import deepcopy
 
 import cv2
 import numpy as np
@@ -76,7 +77,11 @@ def test_a_tile_is_decoded_once_and_its_cache_removed(tmp_path, monkeypatch):
         (batch,) = loader
         assert np.array_equal(torch.cat(list(batch['inputs']), 1).permute(1, 2, 0), pixels)
     cache = dataset._cache.folder
-    del dataset, loader, copy
+    copy = deepcopy(dataset)  # as the Runner makes one
+    del dataset, loader
+    gc.collect()
+    assert np.array_equal(copy[1]['inputs'].permute(1, 2, 0), pixels[10:])
+    del copy
     gc.collect()
     assert not cache.exists()
 

@@ -172,8 +172,9 @@ class Dump(Hook):
 
 for method, options in SHORT_RUNS.items():
     options = {**options, 'default_hooks.dump': dict(type='Dump')}
-    mmhcl.adapt(config, checkpoint, images, f'{out}/{method}', method=method, iters=12,
-                device='cpu', cfg_options=options)
+    adapted = mmhcl.adapt(config, checkpoint, images, f'{out}/{method}', method=method, iters=12,
+                          device='cpu', cfg_options=options)
+    assert adapted.exists()
 """
 
 

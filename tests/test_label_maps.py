@@ -101,3 +101,25 @@ def test_faults_name_the_file_and_the_cause(tmp_path, name, text, message):
 def test_the_shipped_map_is_the_published_one():
     space = read_label_map(ROOT / 'configs/label_maps/camvid_to_idd.yaml', list('abcdefghijk'))
     assert space.from_model == [6, 5, 4, 0, 1, 5, 4, 4, 3, 2, 2]
+
+
+ALIASES = ''.join(f'a{n + 1}: &a{n + 1} [{f"*a{n}, " * 30}]\n' for n in range(5))
+
+
+@pytest.mark.parametrize(
+    ('name', 'text', 'limit'),
+    [
+        ('deep.json', '[' * 900 + ']' * 900, 'more than 8 deep'),
+        ('deeper.json', '[' * 90_000, 'more than 8 deep'),
+        ('deep.yaml', '[' * 900 + ']' * 900, 'more than 8 deep'),
+        ('long.json', f'[0, 1, {"9" * 5000}]', 'more than 18 digits'),
+        ('long.yaml', f'[0, 1, {"9" * 5000}]', 'more than 18 digits'),
+        ('aliases.yaml', f'a0: &a0 [0]\n{ALIASES}', 'more than 100,000 values'),
+        ('large.yaml', '- 0\n' * 100_000, 'limit of 250,000 bytes'),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_limits_are_stated(tmp_path, name, text, limit):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(InputError, match=f'{name}.*{limit}'):
+        read_label_map(tmp_path / name, ['a', 'b', 'c'])

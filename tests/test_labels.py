@@ -6,8 +6,9 @@ from PIL import Image
 from mmhcl.errors import InputError
 from mmhcl.evaluation.label_space import NO_CLASS, LabelSpace
 from mmhcl.evaluation.labels import Labels
+from mmhcl.evaluation.legends import find_legend
 from mmhcl.evaluation.pairing import pair_labels
-from mmhcl.io.images import find_images
+from mmhcl.io.images import ImageFile, find_images
 
 PALETTE = [[128, 64, 128], [0, 0, 142], [220, 20, 60]]
 THREE = LabelSpace.of_model(['road', 'car', 'person'], PALETTE)
@@ -150,6 +151,68 @@ def test_cityscapes_label_ids_become_train_ids(tmp_path):
     ids = np.uint8([[0, 1, 7, 8, 9, 26, 29, 33]])
     classes = read(tmp_path, ids, space=space, name='a_gtFine_labelIds.png')
     assert classes == [[NO_CLASS, NO_CLASS, 0, 1, NO_CLASS, 13, NO_CLASS, 18]]
+
+
+@pytest.mark.parametrize('channels', [3, 4])
+def test_unpainted_pixels_are_ignored_although_class_0_is_absent(tmp_path, channels):
+    painted = np.uint8([[[0, 0, 142, 255], [0, 0, 0, 0], [220, 20, 60, 255]]])
+    assert read(tmp_path, painted[..., :channels].copy()) == [[1, NO_CLASS, 2]]
+
+
+def test_a_huge_label_is_refused_from_its_header(tmp_path):
+    Image.fromarray(IDS).save(tmp_path / 'a.bmp')
+    data = (tmp_path / 'a.bmp').read_bytes()
+    (tmp_path / 'a.bmp').write_bytes(
+        data[:18] + np.array([40_000] * 2, '<i4').tobytes() + data[26:]
+    )
+    with pytest.raises(InputError, match='40000x40000, past the limit of 268,435,456'):
+        Labels([tmp_path / 'a.bmp'], THREE)
+
+
+CVAT = """# label:color_rgb:parts:actions
+background:0,0,0::
+Person:128,64,128:head,hand:walking
+car:1,2,3::
+never drawn:4,5,6::
+road:9,9,9::
+"""
+
+
+def read_export(tmp_path, legend, labels='', mode='RGB', encoding='utf-8'):
+    masks = indexed([[0, 1, 2, 3]], [[0, 0, 0], [128, 64, 128], [1, 2, 3], [9, 9, 9]])
+    for folder in ('SegmentationClass', 'SegmentationObject'):
+        (tmp_path / folder).mkdir()
+        masks.convert(mode).save(tmp_path / folder / 'a.png')
+    (tmp_path / 'labelmap.txt').write_bytes(legend.encode(encoding))
+    (path,) = pair_labels([ImageFile(tmp_path / 'a.jpg', 'a.jpg')], tmp_path / labels).values()
+    return Labels([path], THREE, legend=find_legend(tmp_path / labels)).read(path).tolist()
+
+
+@pytest.mark.parametrize(
+    'legend, options',
+    [
+        (CVAT, {}),
+        (CVAT, dict(labels='SegmentationClass', mode='P')),
+        (CVAT.replace('\n', '\r\n\r\n').replace(',', ', '), dict(encoding='utf-16')),
+        (CVAT.replace('::', ''), dict(encoding='utf-8-sig')),
+    ],
+)
+def test_cvats_export_is_read_by_its_names_and_not_by_the_models_colours(tmp_path, legend, options):
+    assert read_export(tmp_path, legend, **options) == [[NO_CLASS, 2, 1, 0]]
+
+
+@pytest.mark.parametrize(
+    'old, new, message',
+    [
+        ('car:', 'bus:', "a.png holds 'bus'.*road, car, person"),
+        ('4,5,6', '1,2,3', 'gives to car and never drawn'),
+        ('1,2,3', '1,2,4', r'RGB \(1, 2, 3\).*does not list'),
+        ('1,2,3', '1,2,300', 'labelmap.txt.*line 4'),
+    ],
+)
+def test_faults_in_cvats_export(tmp_path, old, new, message):
+    with pytest.raises(InputError, match=message):
+        read_export(tmp_path, CVAT.replace(old, new))
 
 
 def pair(tmp_path, images, labels, folder='labels', **options):

@@ -1,8 +1,10 @@
 import struct
+import zlib
 
 import cv2
 import numpy as np
 import pytest
+import tifffile
 from mmengine.dataset import Compose
 from mmseg.registry import TRANSFORMS
 from PIL import Image
@@ -97,6 +99,17 @@ def test_narrow_16_bit_stops_unless_the_loader_keeps_it(tmp_path, suffix, low, h
     assert np.array_equal(read(path, UNCHANGED).pixels, values)
 
 
+@pytest.mark.parametrize('suffix', ['tif', 'jp2', 'ppm'])
+def test_narrow_16_bit_colour_stops_in_any_format(tmp_path, suffix):
+    path, values = tmp_path / f'a.{suffix}', RGB.astype(np.uint16) * 16
+    if suffix == 'tif':
+        tifffile.imwrite(path, values, bigtiff=True, byteorder='>', photometric='rgb')
+    else:
+        save(path, values)
+    with pytest.raises(InputError, match='is a 16-bit.*crushes'):
+        read(path)
+
+
 def test_a_loader_with_its_own_scale_is_trusted(tmp_path):
     path = save(tmp_path / 'a.png', (GREY // 8).astype(np.uint16) * 16 + 7)
     assert np.array_equal(read(path, dict(type='LoadTwelveBits')).pixels, GREY // 8)
@@ -168,7 +181,10 @@ def test_huge_images_are_refused_from_their_header(tmp_path, suffix):
         bmp=lambda w, h: struct.pack('<II', w, h),
     )
     path, pack = save(tmp_path / f'a.{suffix}', RGB), layouts[suffix]
-    path.write_bytes(path.read_bytes().replace(pack(48, 32), pack(60000, 50000), 1))
+    data = path.read_bytes().replace(pack(48, 32), pack(60000, 50000), 1)
+    if suffix == 'png':
+        data = data[:29] + struct.pack('>I', zlib.crc32(data[12:29])) + data[33:]
+    path.write_bytes(data)
     with pytest.raises(InputError, match='60000x50000, past the limit'):
         read(path)
 

@@ -7,13 +7,9 @@ import pytest
 from mmengine import Config
 
 from mmhcl.errors import InputError
-from mmhcl.seg.configs.reading import (
-    class_info,
-    image_pipeline,
-    load_config,
-    reduces_zero_label,
-    training_crop,
-)
+from mmhcl.seg.configs.classes import class_info
+from mmhcl.seg.configs.label_conventions import dataset_label_space
+from mmhcl.seg.configs.reading import image_pipeline, load_config, training_crop
 from tests.helpers import tiny_model_cfg
 
 ZOO = Path(mmseg.__file__).parent / '.mim/configs'
@@ -27,6 +23,10 @@ def resize(*scale):
 
 def config(num_classes=3, **settings):
     return Config(dict(model=tiny_model_cfg(num_classes), **settings))
+
+
+def reduces_zero_label(cfg):
+    return dataset_label_space(cfg, {}).ids[0] == 1
 
 
 def zoo_dataset(name, num_classes=3, only=None):
@@ -96,23 +96,37 @@ def test_zoo_datasets(name, count, scale, crop, reduces, first, only):
     assert len(info['classes']) == len(info['palette']) == count
 
 
-def test_heads_within_heads():
-    cfg = load_config(ZOO / 'knet/knet-s3_r50-d8_fcn_8xb2-adamw-80k_ade20k-512x512.py')
-    assert len(class_info(Config(dict(model=cfg.model)), {})['classes']) == 150
-    cascade = Config(dict(model=dict(decode_head=[dict(num_classes=4), dict(num_classes=5)])))
-    assert len(class_info(cascade, {})['classes']) == 5
+def test_the_number_of_classes_is_the_built_models():
+    model = tiny_model_cfg()
+    updator = dict(type='KernelUpdator', in_channels=8, feat_channels=8, out_channels=8)
+    sizes = dict(in_channels=8, out_channels=8, feedforward_channels=8, num_heads=1)
+    update = dict(type='KernelUpdateHead', num_classes=80, kernel_updator_cfg=updator, **sizes)
+    model['decode_head'] = dict(
+        type='IterativeDecodeHead',
+        num_stages=1,
+        kernel_generate_head=model['decode_head'],
+        kernel_update_head=[update],
+    )
+    assert class_info(Config(dict(model=model)), dict(CLASSES=[*'xyz']))['classes'] == [*'xyz']
+
+
+def test_names_and_colours_survive_a_wider_head():
+    saved = dict(classes=['sea', 'land'], palette=[[0, 0, 9], [9, 0, 0]])
+    info = class_info(config(4), dict(dataset_meta=saved))
+    assert info['classes'] == ['sea', 'land', 'class_2', 'class_3']
+    assert info['palette'][:2] == saved['palette'] and len(info['palette']) == 4
 
 
 def test_a_config_in_the_pure_python_style(tmp_path):
     (tmp_path / 'a.py').write_text(
         'from mmcv.transforms import LoadImageFromFile\n'
         'from mmseg.datasets import ADE20KDataset, LoadAnnotations\n'
-        'model = dict(type="A", decode_head=dict(num_classes=150))\n'
+        f'model = {tiny_model_cfg(150)}\n'
         'pipeline = [dict(type=LoadImageFromFile), dict(type=LoadAnnotations)]\n'
         'test_dataloader = dict(dataset=dict(type=ADE20KDataset, pipeline=pipeline))\n'
     )
     cfg = load_config(tmp_path / 'a.py')
-    assert [step['type'].__name__ for step in image_pipeline(cfg)] == ['LoadImageFromFile']
+    assert image_pipeline(cfg) == [dict(type='mmcv.transforms.loading.LoadImageFromFile')]
     assert class_info(cfg, {})['classes'][0] == 'wall' and reduces_zero_label(cfg)
 
 

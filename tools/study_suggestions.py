@@ -71,7 +71,7 @@ def measure(paths: dict[str, str], checkpoints: dict[str, Path]) -> tuple[dict, 
     if 'label_map' in paths:
         space = read_label_map(paths['label_map'], source.classes)
     else:
-        space = dataset_label_space(cfg, source.meta)
+        space = dataset_label_space(cfg, source.meta, source.model)
     files = find_images(paths['test_images'])
     label_paths = pair_labels(files, paths['test_labels'], label_suffixes(cfg), False)
     labels, from_model = Labels(label_paths.values(), space), np.array(space.from_model)

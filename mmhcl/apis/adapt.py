@@ -11,10 +11,12 @@ from mmengine import Config
 from mmengine.dist import barrier, is_main_process
 from mmengine.registry import MODELS
 
-from mmhcl.engine.launch import choose_device, enable_amp, join_ranks, running
+from mmhcl.engine.launch import choose_device, enable_amp, holding, join_ranks, running
 from mmhcl.engine.loop import build_dataset
 from mmhcl.errors import InputError, building
 from mmhcl.io.checkpoint import file_sha256, load_strictly, read_checkpoint
+from mmhcl.io.paths import PathLike, user_path
+from mmhcl.recipes import RECIPES
 from mmhcl.seg.configs.reading import load_config
 from mmhcl.seg.models.segmentors import build_segmentor, check_adaptable_config
 
@@ -22,8 +24,6 @@ from .options import merge_options, split_options
 from .plan import describe, load_recipe, plan_run
 from .resume import check_same_run, recipe_record, resumed_config
 from .run_folder import RunFolder
-
-PathLike = str | os.PathLike
 
 
 def adapt(
@@ -74,67 +74,75 @@ def adapt(
     chosen_device = choose_device(device)
     launcher = join_ranks(chosen_device)
     folder = RunFolder(out)
-    folder.check(config, checkpoint, images, may_reuse=resume or overwrite)
-    recipe = load_recipe(method)
+    if method not in RECIPES:
+        method = user_path(method)
+        folder.check_inputs([method])
+    with holding(out, launcher):
+        folder.check(images, [config, checkpoint], may_reuse=resume or overwrite)
+        recipe = load_recipe(method)
 
-    source_options, run_options = split_options(cfg_options or {})
-    source = load_config(config, source_options)
-    check_adaptable_config(source.model)
-    load_strictly(build_segmentor(source.model), checkpoint)
-    dataset = dict(
-        images=str(images), ignore_mask=ignore_mask and str(_absolute(ignore_mask)), nodata=nodata
-    )
-    resuming = resume and (folder.is_started or folder.adapted.exists())
-    if resuming:
-        cfg = resumed_config(folder, source, dataset, recipe_record(method, recipe))
-    else:
-        cfg = plan_run(
-            source, read_checkpoint(checkpoint), checkpoint, dataset, recipe, iters, seed
+        source_options, run_options = split_options(cfg_options or {})
+        source = load_config(config, source_options)
+        check_adaptable_config(source.model)
+        load_strictly(build_segmentor(source.model), checkpoint)
+        dataset = dict(
+            images=str(images),
+            ignore_mask=ignore_mask and str(_absolute(ignore_mask)),
+            nodata=nodata,
         )
-        cfg.recipe = recipe_record(method, recipe)
-    # Options by their keys in the run's config. Those that are given bind a resumed run too.
-    given = {
-        'model.source_checkpoint': str(checkpoint),
-        'train_cfg.max_iters': iters,
-        'randomness.seed': seed,
-    }
-    merge_options(cfg, {key: value for key, value in given.items() if value is not None})
-    if chosen_device.type == 'cuda' if amp is None else amp:
-        enable_amp(cfg, chosen_device)
-    if chosen_device.type == 'cuda':
-        cfg.train_dataloader.update(num_workers=min(4, os.cpu_count() or 1), pin_memory=True)
-    try:
-        _apply(cfg, run_options)
-    finally:  # if the options don't fit since the method is another, that is the news
+        resuming = resume and (folder.is_started or folder.adapted.exists())
         if resuming:
-            check_same_run(folder, cfg)
-    if no_images:
-        cfg.default_hooks.get('report', {})['images'] = False
-        cfg.default_hooks.pop('pictures', None)
+            cfg = resumed_config(folder, source, dataset, recipe_record(method, recipe))
+        else:
+            cfg = plan_run(
+                source, read_checkpoint(checkpoint), checkpoint, dataset, recipe, iters, seed
+            )
+            cfg.recipe = recipe_record(method, recipe)
+        # Options by their keys in the run's config. Those that are given bind a resumed run too.
+        given = {
+            'model.source_checkpoint': str(checkpoint),
+            'train_cfg.max_iters': iters,
+            'randomness.seed': seed,
+        }
+        merge_options(cfg, {key: value for key, value in given.items() if value is not None})
+        if chosen_device.type == 'cuda' if amp is None else amp:
+            enable_amp(cfg, chosen_device)
+        if chosen_device.type == 'cuda':
+            cfg.train_dataloader.update(num_workers=min(4, os.cpu_count() or 1), pin_memory=True)
+        try:
+            _apply(cfg, run_options)
+        finally:  # if the options don't fit since the method is another, that is the news
+            if resuming:
+                check_same_run(folder, cfg)
+        if no_images:
+            cfg.default_hooks.get('report', {})['images'] = False
+            cfg.default_hooks.pop('pictures', None)
 
-    # The images are checked before an earlier run is touched.
-    with building('model.view'):
-        view = MODELS.build({'type': 'RandomCropView', **cfg.model.view})
-    targets = build_dataset(cfg, view.crop_size)
-    if resuming and folder.adapted.exists():
-        _check_same_inputs(folder, checkpoint, targets.fingerprint)
-        _say(f'The run in {out} is finished already.')
-        _say_verdict(out, no_images)
-        return folder.adapted
-    barrier()
-    if is_main_process() and not resuming:
-        folder.begin(cfg)
-    barrier()
+        # The images are checked before an earlier run is touched.
+        with building('model.view'):
+            view = MODELS.build({'type': 'RandomCropView', **cfg.model.view})
+        targets = build_dataset(cfg, view.crop_size)
+        folder.check_inputs(targets.paths)
+        if resuming and folder.adapted.exists():
+            _check_same_inputs(folder, checkpoint, targets.fingerprint)
+            _say(f'The run in {out} is finished already.')
+            _say_verdict(out, no_images)
+            return folder.adapted
+        barrier()
+        if is_main_process() and not resuming:
+            folder.begin(cfg)
+        barrier()
 
-    _say(f'Adapting to {len(targets.files)} images with {method!s}, on {chosen_device}.')
-    _say(describe(cfg))
-    cfg.update(work_dir=str(folder.work_dir), resume=resuming, launcher=launcher)
-    for hook in filter(None, map(cfg.default_hooks.get, ('export', 'report'))):
-        hook.out_dir = str(out)
-    with running(cfg, chosen_device, quiet=True, dataset=targets) as runner:
-        runner.train()
-    if is_main_process():
-        folder.end()
+        _say(f'Adapting to {len(targets.files)} images with {method!s}, on {chosen_device}.')
+        _say(describe(cfg))
+        cfg.update(work_dir=str(folder.work_dir), resume=resuming, launcher=launcher)
+        for hook in filter(None, map(cfg.default_hooks.get, ('export', 'report'))):
+            hook.out_dir = str(out)
+        with running(cfg, chosen_device, quiet=True, dataset=targets) as runner:
+            runner.train()
+        if is_main_process():
+            folder.end()
+        barrier()
     for entry in targets.skipped:
         _say(f'Skipped {entry["name"]}: {entry["reason"]}')
     _say(f'Used {len(targets.files)} images and skipped {len(targets.skipped)}.')
@@ -143,7 +151,7 @@ def adapt(
 
 
 def _absolute(path: PathLike) -> Path:
-    return Path(path).expanduser().absolute()
+    return user_path(path).absolute()
 
 
 def _say(message: str) -> None:

@@ -1,7 +1,8 @@
 """Score a checkpoint on labelled images, alone or against another."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from json import dumps
 from pathlib import Path
 from typing import Any
@@ -10,22 +11,28 @@ import numpy as np
 
 from mmhcl.engine.launch import choose_device
 from mmhcl.errors import InputError
-from mmhcl.evaluation.label_files import header_shape
 from mmhcl.evaluation.label_maps import read_label_map
+from mmhcl.evaluation.label_space import LabelSpace
 from mmhcl.evaluation.labels import Labels
+from mmhcl.evaluation.legends import find_legend, read_legend
 from mmhcl.evaluation.pairing import pair_labels
+from mmhcl.evaluation.piped_labels import PipedLabels
 from mmhcl.evaluation.scores import class_areas, confusion_matrix
 from mmhcl.evaluation.summary import compare, summarise
 from mmhcl.evaluation.tables import format_result
 from mmhcl.io.atomic import write_text
+from mmhcl.io.changes import WatchedFile
+from mmhcl.io.headers import read_header
 from mmhcl.io.images import ImageFile, find_images
+from mmhcl.io.outputs import check_writable
+from mmhcl.io.paths import PathLike, real_path, user_path
 from mmhcl.io.progress import track
-from mmhcl.seg.configs.label_conventions import dataset_label_space, label_suffixes
+from mmhcl.io.wording import warn
+from mmhcl.seg.configs.label_conventions import LabelConvention
 from mmhcl.seg.configs.reading import load_config
 from mmhcl.seg.inference.predictor import Predictor
 
 FORMAT_VERSION = 1
-PathLike = str | os.PathLike
 
 
 def evaluate(
@@ -57,7 +64,8 @@ def evaluate(
         cfg_options: Overrides of the config.
     """
     if json is not None:
-        _check_destination(Path(json), [config, checkpoint, images, labels, label_map, against])
+        json = user_path(json)
+        _check_destination(json, [config, checkpoint, images, labels, label_map, against])
     scorer = Scorer(
         config,
         [checkpoint] if against is None else [checkpoint, against],
@@ -74,9 +82,11 @@ def evaluate(
     result: dict[str, Any] = dict(
         format_version=FORMAT_VERSION,
         checkpoint=str(checkpoint),
-        num_images=len(scorer.pairs),
+        num_images=areas.shape[1],
         **summarise(areas[0], scorer.space),
     )
+    if scorer.skipped:
+        result['skipped'] = scorer.skipped
     if against is not None:
         result['against'] = dict(checkpoint=str(against), **summarise(areas[1], scorer.space))
         result['difference'] = compare(areas[0], areas[1], scorer.space)
@@ -106,7 +116,7 @@ class Scorer:
         cfg_options: Mapping[str, Any] | None = None,
     ):
         cfg = load_config(config, cfg_options)
-        self.pairs = pair_labels(find_images(images), labels, label_suffixes(cfg), skip_unlabelled)
+        files = find_images(images)
         chosen = choose_device(device, training=False)
         self._predictors = [Predictor(cfg, checkpoint, chosen) for checkpoint in checkpoints]
         first = self._predictors[0]
@@ -115,25 +125,56 @@ class Scorer:
                 raise InputError(
                     f'{checkpoint} and {checkpoints[0]} order their classes differently.'
                 )
-        if label_map is None:
-            self.space = dataset_label_space(cfg, first.meta)
+        legend = None
+        if label_map is not None and str(label_map).lower().endswith('.txt'):
+            legend = read_legend(user_path(label_map))
+        is_mapped = label_map is not None and legend is None
+        convention = LabelConvention(cfg, first.meta)
+        self.pairs = pair_labels(files, labels, convention.suffixes, skip_unlabelled)
+        self.skipped: list[dict] = []
+        legend = legend or find_legend(labels)
+
+        def read_labels(space: LabelSpace) -> Labels | PipedLabels:
+            if not is_mapped and convention.has_own_steps and label_format == 'auto':
+                # An export that the config's steps can't read may still explain itself.
+                with suppress(InputError) if legend else nullcontext():
+                    return PipedLabels(self.pairs, space, convention.run)
+            return Labels(self.pairs.values(), space, label_format, legend)
+
+        if label_map is not None and is_mapped:
+            spaces = [read_label_map(label_map, first.classes)]
         else:
-            self.space = read_label_map(label_map, first.classes)
-        self._labels = Labels(self.pairs.values(), self.space, label_format)
-        for file, label in self.pairs.items():
-            if header_shape(file.path) != self._labels.shapes[label]:
-                # A header can mislead: the loader has the last word.
-                self._check_size(file, first.reader.read(file).original_shape)
+            spaces = convention.scored_spaces(first.classes, first.palette)
+        self.space, self._labels = _first_that_fits(spaces, read_labels)
+        self._watched = {file: self._check(file) for file in self.pairs}
 
     def confusions(self) -> Iterator[tuple[ImageFile, np.ndarray]]:
-        """Yield each image with the ``confusion_matrix`` of each checkpoint, M x K x (K + 1)."""
+        """Yield each image with the ``confusion_matrix`` of each checkpoint, M x K x (K + 1).
+
+        An image or a label that has changed since it was checked is named in ``skipped``.
+        """
         from_model, count = np.array(self.space.from_model, np.int16), len(self.space.names)
+        self.skipped = []
         for file in track(self.pairs, 'Scoring images'):
+            if change := next(filter(None, (one.change() for one in self._watched[file])), None):
+                warn(f'{change}. The scores leave {file.name} out.')
+                self.skipped.append(dict(name=file.name, reason=change))
+                continue
             image = self._predictors[0].reader.read(file)
             self._check_size(file, image.original_shape)
-            label = self._labels.read(self.pairs[file])
+            label = self._labels.read(self.pairs[file])[image.placement.region]
             masks = (from_model[predictor.segment(image)] for predictor in self._predictors)
             yield file, np.stack([confusion_matrix(label, mask, count) for mask in masks])
+        if len(self.skipped) == len(self.pairs):
+            raise InputError(f'No image is left to score: {self.skipped[0]["reason"]}.')
+
+    def _check(self, file: ImageFile) -> list[WatchedFile]:
+        label = self.pairs[file]
+        size = read_header(file.path).upright_size if os.access(file.path, os.R_OK) else None
+        if size != self._labels.shapes[label]:
+            # A header can mislead: the loader has the last word.
+            self._check_size(file, self._predictors[0].reader.read(file).original_shape)
+        return [WatchedFile(file.path), WatchedFile(label)]
 
     def _check_size(self, file: ImageFile, shape: Sequence[int]) -> None:
         label = self.pairs[file]
@@ -149,11 +190,33 @@ class Scorer:
         )
 
 
+def _first_that_fits(
+    spaces: Sequence[LabelSpace], read: Callable[[LabelSpace], Labels | PipedLabels]
+) -> tuple[LabelSpace, Labels | PipedLabels]:
+    faults = []
+    for space in spaces:
+        try:
+            return space, read(space)
+        except InputError as fault:
+            faults.append(fault)
+    raise faults[0]
+
+
 def _check_destination(json: Path, inputs: Sequence[PathLike | None]) -> None:
-    if json.is_dir():
+    if os.path.isdir(json):
         raise InputError(f'{json} is a folder; --json needs the name of a file.')
-    if json.resolve() in {Path(path).resolve() for path in inputs if path is not None}:
+    if real_path(json) in {real_path(path) for path in inputs if path is not None}:
         raise InputError(f'{json} is one of the inputs; give --json another name.')
-    folder = next(parent for parent in json.absolute().parents if parent.exists())
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise InputError(f"Can't write {json}: {folder} is not a writable folder.")
+    # That covers every image, label and base config, whether this run reads it or not.
+    if os.path.isfile(json) and os.path.getsize(json) and not _holds_scores(json):
+        raise InputError(
+            f'{json} exists and holds no earlier scores, so it may be one of the inputs. '
+            'Give --json another name.'
+        )
+    check_writable(json.parent)
+
+
+def _holds_scores(path: Path) -> bool:
+    with open(path, 'rb') as file:
+        start = file.read(1 << 14)
+    return start.lstrip().startswith(b'{') and b'"mIoU"' in start

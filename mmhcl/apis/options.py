@@ -7,7 +7,7 @@ from mmengine import Config
 
 from mmhcl.errors import InputError
 from mmhcl.io.wording import cause
-from mmhcl.seg.configs.pipelines import type_name
+from mmhcl.seg.configs.steps import type_name
 
 RUN_MODEL_KEYS = ('segmentor', 'method', 'view')
 

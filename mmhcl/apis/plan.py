@@ -18,8 +18,8 @@ from mmhcl.io.checkpoint import Checkpoint
 from mmhcl.io.images import UnreadableImage, find_images
 from mmhcl.io.wording import cause
 from mmhcl.recipes import POLY, RECIPES
+from mmhcl.seg.configs.classes import class_info
 from mmhcl.seg.configs.reading import (
-    class_info,
     image_pipeline,
     import_custom_modules,
     training_crop,

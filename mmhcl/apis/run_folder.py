@@ -1,6 +1,8 @@
 """The folder that ``adapt`` writes, and the care that it loses nothing."""
 
+import os
 import shutil
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from mmengine import Config
@@ -9,6 +11,7 @@ from mmhcl.errors import InputError
 from mmhcl.hooks.checkpoint import last_saved_run
 from mmhcl.io.atomic import write_text
 from mmhcl.io.config_text import config_text
+from mmhcl.io.paths import real_path
 from mmhcl.io.wording import cause
 
 HEADER = '# Written by mmhcl adapt. Repeat the run with tools/train.py.\n'
@@ -24,17 +27,11 @@ class RunFolder:
         self.work_dir = path / 'run'
         self.results = [self.adapted, path / 'report.html', path / 'report.json']
 
-    def check(self, config: Path, checkpoint: Path, images: Path, may_reuse: bool) -> None:
+    def check(self, images: Path, others: Sequence[Path], may_reuse: bool) -> None:
         """Stop if the run would overwrite anything but, when asked to, an earlier run."""
-        if self.path.exists() and not self.path.is_dir():
-            raise InputError(f'The output folder {self.path} is a file.')
-        if images.is_dir() and self.path.resolve().is_relative_to(images.resolve()):
+        if os.path.isdir(images) and real_path(self.path).is_relative_to(real_path(images)):
             raise InputError(f'The output folder {self.path} is among the images. Choose another.')
-        files = (*self.results, self.config)
-        outputs = [p.resolve() for p in (*files, *map(self._set_aside, files), self.work_dir)]
-        for given in (config, checkpoint, images):
-            if any(given.resolve().is_relative_to(output) for output in outputs):
-                raise InputError(f'The run would overwrite its input {given}. Use another --out.')
+        self.check_inputs([images, *others])
         ours = self.config.is_file() and self.config.read_bytes().startswith(HEADER.encode())
         for path in (self.config, self.work_dir):
             if path.exists() and not ours:
@@ -44,6 +41,13 @@ class RunFolder:
                 f'{self.path} holds an earlier run. Go on with --resume, replace it with '
                 '--overwrite, or use another --out.'
             )
+
+    def check_inputs(self, inputs: Iterable[Path]) -> None:
+        files = (*self.results, self.config)
+        outputs = {real_path(p) for p in (*files, *map(self._set_aside, files), self.work_dir)}
+        for given in inputs:
+            if not outputs.isdisjoint((real := real_path(given), *real.parents)):
+                raise InputError(f'The run would overwrite its input {given}. Use another --out.')
 
     @property
     def is_started(self) -> bool:
@@ -76,7 +80,4 @@ class RunFolder:
         return path.with_name(f'replaced_{path.name}')
 
     def write_config(self, cfg: Config) -> None:
-        try:
-            write_text(self.config, HEADER + config_text(cfg.to_dict()))
-        except OSError as error:
-            raise InputError(f'Cannot write to {self.path}: {error.strerror}.') from error
+        write_text(self.config, HEADER + config_text(cfg.to_dict()))

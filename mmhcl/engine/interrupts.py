@@ -1,14 +1,18 @@
 """Putting off Ctrl-C and SIGTERM until the run is saved."""
 
+import os
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from time import monotonic
 from typing import Any
 
 from mmengine.registry import FUNCTIONS
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
+#: A Ctrl-C that follows another this quickly is the same one, passed on by a wrapper.
+ECHO_SECONDS = 0.2
 
 
 @contextmanager
@@ -19,9 +23,16 @@ def deferred_signals() -> Iterator[list[int]]:
         yield received
         return
 
+    presses: list[float] = []
+    # torchrun passes on what the terminal has sent already, and may be slow to.
+    patience = 2 if 'TORCHELASTIC_RUN_ID' in os.environ else 1
+
     def note(number: int, frame: Any) -> None:
-        if number == signal.SIGINT and number in received:
-            raise KeyboardInterrupt
+        now = monotonic()
+        if number == signal.SIGINT and (not presses or now - presses[-1] > ECHO_SECONDS):
+            presses.append(now)
+            if len(presses) > patience:
+                raise KeyboardInterrupt
         received.append(number)
 
     previous = {number: signal.signal(number, note) for number in SIGNALS}

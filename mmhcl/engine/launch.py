@@ -6,7 +6,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 
 import torch
@@ -19,6 +19,8 @@ from torch.utils.data import Dataset
 from mmhcl import compat
 from mmhcl.errors import InputError, building
 from mmhcl.hooks.checkpoint import last_saved_run
+from mmhcl.io.outputs import locked, mark_as_results
+from mmhcl.io.paths import real_path, user_path
 from mmhcl.io.wording import cause
 
 _RUN_NUMBERS = itertools.count()
@@ -67,6 +69,11 @@ def join_ranks(device: torch.device) -> str:
     return 'pytorch'
 
 
+def holding(folder: Path, launcher: str) -> AbstractContextManager:
+    """Lock a folder for all of a run's processes, which may not have joined yet."""
+    return locked(folder) if _is_first_rank(launcher) else nullcontext()
+
+
 @contextmanager
 def running(
     cfg: Config, device: torch.device, quiet: bool = False, dataset: Dataset | None = None
@@ -78,7 +85,8 @@ def running(
     """
     # Runners that start in the same second would otherwise share their logs.
     cfg.setdefault('experiment_name', f'{Path(cfg.filename or "run").stem}_{next(_RUN_NUMBERS)}')
-    if cfg.filename and Path(cfg.filename).resolve().parent == Path(cfg.work_dir).resolve():
+    cfg.work_dir = str(user_path(cfg.work_dir))
+    if cfg.filename and real_path(cfg.filename).parent == real_path(cfg.work_dir):
         raise InputError(
             f'The run would write its config over {cfg.filename}. Use another work_dir.'
         )
@@ -94,7 +102,11 @@ def running(
     if cfg.get('resume'):
         _check_resumable(cfg.load_from)
 
-    with compat.default_device(device.type):
+    launcher = cfg.get('launcher', 'none')
+    compat.keep_printable(cfg)
+    with holding(Path(cfg.work_dir), launcher), compat.default_device(device.type):
+        if _is_first_rank(launcher):  # the visualiser draws pictures here
+            mark_as_results(Path(cfg.work_dir))
         try:
             runner = _build_quietly(cfg) if quiet else _build(cfg)
             if dataset is not None:
@@ -108,6 +120,11 @@ def running(
                 'resume, or start again with a smaller batch or crop, such as --cfg-options '
                 'train_dataloader.batch_size=2 model.view.crop_size=[384,384].'
             ) from error
+
+
+def _is_first_rank(launcher: str) -> bool:
+    variable = dict(pytorch='RANK', slurm='SLURM_PROCID', mpi='OMPI_COMM_WORLD_RANK').get(launcher)
+    return variable is None or os.environ.get(variable, '0') == '0'
 
 
 def _build(cfg: Config) -> Runner:

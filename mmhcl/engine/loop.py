@@ -1,14 +1,13 @@
 """The training loop."""
 
 import logging
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from mmengine import Config
-from mmengine.dist import all_reduce, get_dist_info
+from mmengine.dist import all_gather_object, all_reduce, get_dist_info
 from mmengine.hooks import EarlyStoppingHook
 from mmengine.logging import print_log
 from mmengine.model import is_model_wrapper
@@ -20,6 +19,8 @@ from mmhcl import compat
 from mmhcl.errors import InputError, building
 from mmhcl.hooks.adabn import FinalStatisticsHook
 from mmhcl.hooks.checkpoint import RunStateHook, save_run
+from mmhcl.io.changes import ChangedInput
+from mmhcl.io.paths import real_path
 from mmhcl.seg.configs.reading import image_pipeline
 from mmhcl.seg.data.datasets import TargetImages
 from mmhcl.seg.models.adaptive import AdaptiveSegmentor
@@ -105,7 +106,7 @@ class AdaptLoop(BaseLoop):
         runner.model.train()
         with deferred_signals() as signals, compat.iterating(self.dataloader) as batches:
             while self._iter < self.max_iters and not self.stop_training:
-                self.run_iter(next(batches))
+                self.run_iter(self._next_batch(batches))
                 if self.val_interval and self._iter % self.val_interval == 0:
                     runner.val_loop.run()
                     runner.model.train()
@@ -136,6 +137,21 @@ class AdaptLoop(BaseLoop):
             'after_train_iter', batch_idx=self._iter, data_batch=data_batch, outputs=outputs
         )
         self._iter += 1
+
+    def _next_batch(self, batches: Iterator[dict]) -> dict:
+        """If any rank has lost an image, all save the run and stop."""
+        batch, fault = {}, ''
+        try:
+            batch = next(batches)
+        except ChangedInput as error:  # a worker puts its traceback before the message
+            fault = str(error).rpartition('ChangedInput: ')[2].strip()
+        failed = torch.tensor(int(bool(fault)), device='cpu')
+        all_reduce(failed, 'max')
+        if failed:
+            if self.state.stepped or not self._iter:
+                save_run(self.runner, self._iter)
+            raise ChangedInput(max(all_gather_object(fault)))
+        return batch
 
     def _update(self, loss: Tensor) -> None:
         """``update_params``, except that non-finite gradients are dropped."""
@@ -197,9 +213,9 @@ def _check_setup(runner: Runner, model: Any, max_iters: int) -> None:
             f'load_from={runner.cfg.load_from!r} would overwrite model.source_checkpoint. '
             'Set load_from = None.'
         )
-    source = Path(model.source_checkpoint).resolve()
+    source = real_path(model.source_checkpoint)
     is_an_output = source.match('iter_*.pth') or source.name == 'adapted.pth'
-    if is_an_output and source.parent == Path(runner.work_dir).resolve():
+    if is_an_output and source.parent == real_path(runner.work_dir):
         raise InputError(f'The run could overwrite its source {source}. Use another work_dir.')
     labels_are_read = runner.cfg.get('train_cfg', {}).get('val_interval') is not None
     for hook in runner.hooks if labels_are_read else ():

@@ -1,7 +1,6 @@
 """Decoding a label file, without yet deciding what its values mean."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -10,8 +9,12 @@ import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from mmhcl.errors import InputError
+from mmhcl.io.headers import check_size, open_picture, read_header
+from mmhcl.io.wording import cause
 
 Colour = tuple[int, int, int]
+#: The colour of a fully transparent pixel.
+TRANSPARENT: Colour = (-1, 0, 0)
 _BAND_ROWS = 256  # rows handled at once, which bounds the temporaries of a large tile
 
 
@@ -42,7 +45,8 @@ class LabelFile:
 def read_label_file(path: Path) -> LabelFile:
     """Decode a label, turned upright if it has an EXIF orientation."""
     try:
-        with _open(path) as image:
+        with open_picture(path) as image:
+            check_size(path, (image.height, image.width))
             _refuse_lossy_forms(image, path)
             image.load()
             if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
@@ -50,43 +54,21 @@ def read_label_file(path: Path) -> LabelFile:
             return _decode(image, path)
     except InputError:
         raise
-    except (OSError, SyntaxError, ValueError) as error:
-        raise InputError(f'Cannot read the label {path}: {error}') from error
-
-
-def header_shape(path: Path) -> tuple[int, int] | None:
-    """A picture's likely (height, width), without decoding it; None if Pillow can't tell."""
-    try:
-        with _open(path) as image:
-            # Other formats are decoded in the search for their EXIF block.
-            exif = image.getexif() if image.format in ('JPEG', 'MPO') else {}
-            sideways = exif.get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-            return image.size if sideways else (image.height, image.width)
-    except (OSError, SyntaxError, ValueError):
-        return None
-
-
-@contextmanager
-def _open(path: Path) -> Iterator[ImageFile.ImageFile]:
-    """Open a picture without Pillow's size limit, which aerial tiles exceed."""
-    limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
-    try:
-        with Image.open(path) as image:
-            yield image
-    finally:
-        Image.MAX_IMAGE_PIXELS = limit
+    except Exception as error:  # Pillow's decoders raise many kinds
+        raise InputError(f'Cannot read the label {path}: {cause(error)}') from error
 
 
 def _refuse_lossy_forms(image: ImageFile.ImageFile, path: Path) -> None:
     if image.format in ('JPEG', 'MPO'):
         raise InputError(f'The label {path} is a JPEG, which blurs class ids. Export it as PNG.')
     # Pillow keeps only the high byte of these, which would turn every id into 0.
-    if len(image.getbands()) > 1 and any(';16' in str(tile[3]) for tile in image.tile):
+    if len(image.getbands()) > 1 and read_header(path).sample_type != 'uint8':
         raise InputError(f'The label {path} has several 16-bit channels. Save it with one.')
 
 
 def _decode(image: Image.Image, path: Path) -> LabelFile:
-    if 'A' in image.getbands() and image.getchannel('A').getextrema() != (255, 255):
+    alpha = image.getchannel('A').histogram() if 'A' in image.getbands() else []
+    if any(alpha[1:255] if image.mode == 'RGBA' else alpha[:255]):
         raise InputError(
             f'The label {path} has transparent pixels, which could be background or ignored. '
             'Save it without an alpha channel.'
@@ -96,6 +78,8 @@ def _decode(image: Image.Image, path: Path) -> LabelFile:
         for rows in _bands(image.height):
             band = np.asarray(image.crop((0, rows.start, image.width, rows.stop)), np.int32)
             codes[rows] = band[..., 0] << 16 | band[..., 1] << 8 | band[..., 2]
+            if alpha:
+                codes[rows][band[..., 3] == 0] = TRANSPARENT[0] << 16
         values = {c: Value(None, (c >> 16, c >> 8 & 255, c & 255)) for c in _unique(codes)}
         return LabelFile(codes, values)
 

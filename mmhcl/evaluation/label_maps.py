@@ -1,17 +1,15 @@
 """Label maps: JSON or YAML files that score a model on another dataset's classes."""
 
-import json
 import os
 import re
-import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
-
-import yaml
 
 from mmhcl.errors import InputError
 from mmhcl.evaluation.label_space import IGNORE_IDS, NO_CLASS, LabelSpace
+from mmhcl.io.documents import read_document, unique_keys
+from mmhcl.io.paths import user_path
+from mmhcl.io.wording import fold
 
 FORMAT_VERSION = 1
 _SECTIONS = ('format_version', 'map', 'classes', 'remap', 'palette')
@@ -22,54 +20,9 @@ _NO_CLASS_WORDS = ('null', '~', 'none', 'ignore')
 def read_label_map(path: str | os.PathLike, model_classes: Sequence[str]) -> LabelSpace:
     """Read a label map for a model with these classes. docs/evaluate.md lists the forms."""
     try:
-        return _label_space(_sections(_parse(Path(path).expanduser())), model_classes)
+        return _label_space(_sections(read_document(user_path(path))), model_classes)
     except InputError as error:
         raise InputError(f'Label map {path}: {error}') from None
-
-
-def _parse(path: Path) -> Any:
-    """Lists, dicts and scalars. YAML's stay text, or `no` would be False and `010` be 8."""
-    try:
-        data = path.read_bytes()
-        text = data.decode(json.detect_encoding(data)).replace('\N{NO-BREAK SPACE}', ' ')
-        if not text.strip():
-            raise InputError('the file is empty.')
-        if path.suffix.lower() == '.json':
-            return json.loads(text, object_pairs_hook=_unique_keys)
-        return yaml.load(text, _TextLoader)
-    except OSError as error:
-        raise InputError(f'cannot read it ({error.strerror}).') from None
-    except UnicodeDecodeError as error:
-        line = data.count(b'\n', 0, error.start) + 1
-        raise InputError(f'line {line} is not UTF-8. Save the file as UTF-8.') from None
-    except json.JSONDecodeError as error:
-        fault = f'{error.msg} in {_quote(text, error.lineno)}'
-        advice = 'JSON allows no comments, and no comma after the last entry'
-        raise InputError(f'it is not valid JSON: {fault}. {advice}.') from None
-    except yaml.MarkedYAMLError as error:
-        where = f' in {_quote(text, error.problem_mark.line + 1)}' if error.problem_mark else ''
-        raise InputError(f'it is not valid YAML: {error.problem}{where}.') from None
-    except yaml.YAMLError:
-        raise InputError('it is not a text file.') from None
-
-
-def _quote(text: str, line: int) -> str:
-    content = ''.join(text.split('\n')[line - 1 : line]).rstrip()
-    return f'line {line}, {content[:60]!r}'
-
-
-class _TextLoader(yaml.BaseLoader):
-    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        return _unique_keys(self.construct_pairs(node, deep=True))
-
-
-def _unique_keys(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
-    mapping = {}
-    for key, value in pairs:
-        if str(key) in mapping:
-            raise InputError(f'the key {key!r} appears twice.')
-        mapping[str(key)] = value
-    return mapping
 
 
 def _sections(document: Any) -> dict[str, Any]:
@@ -83,8 +36,8 @@ def _sections(document: Any) -> dict[str, Any]:
         return {'map': document}
     if not any(isinstance(value, (list, dict)) for value in document.values()):
         return {'map': document}
-    sections = _unique_keys(
-        ('map' if _fold(key) in _MAP_ALIASES else _fold(key), value)
+    sections = unique_keys(
+        ('map' if fold(key) in _MAP_ALIASES else fold(key), value)
         for key, value in document.items()
     )
     for key in sections:
@@ -196,7 +149,7 @@ def _label_id(entry: Any, names: Mapping[int, str] | None, owner: str) -> int | 
     if names is not None and (id_ := _look_up(entry, names)) is not None:
         return id_
     id_ = _integer(entry)
-    if id_ in (-1, *IGNORE_IDS) or _fold(entry) in _NO_CLASS_WORDS:
+    if id_ in (-1, *IGNORE_IDS) or fold(entry) in _NO_CLASS_WORDS:
         return None
     if names is None and id_ is not None and id_ >= 0:
         return id_
@@ -210,7 +163,7 @@ def _label_id(entry: Any, names: Mapping[int, str] | None, owner: str) -> int | 
 def _look_up(key: Any, names: Mapping[int, str]) -> int | None:
     """The class that has ``key`` as its number or its name."""
     matches = {id_ for id_, name in names.items() if name == str(key)}
-    matches = matches or {id_ for id_, name in names.items() if _fold(name) == _fold(key)}
+    matches = matches or {id_ for id_, name in names.items() if fold(name) == fold(key)}
     matches |= {id_ for id_ in names if id_ == _integer(key)}
     if len(matches) > 1:
         raise InputError(
@@ -232,7 +185,3 @@ def _palette(entries: Any, count: int) -> list[list[int]]:
 def _integer(value: Any) -> int | None:
     match = re.fullmatch(r'([+-]?[0-9]{1,18})(\.0{1,2})?', str(value).strip())
     return int(match[1]) if match else None
-
-
-def _fold(name: Any) -> str:
-    return ' '.join(unicodedata.normalize('NFKC', str(name)).casefold().split())

@@ -39,19 +39,16 @@ class LabelSpace:
         cls,
         classes: Sequence[str],
         palette: Sequence[Sequence[int]] | None = None,
-        ids: Sequence[int] | None = None,
-        ignored: Sequence[int] = (),
     ) -> LabelSpace:
-        """The model's own classes, which files store as ``ids``: by default, their indices."""
+        """The model's own classes, which files store as their indices."""
         indices = list(range(len(classes)))
-        ids = indices if ids is None else list(ids)
-        from_file = dict.fromkeys((*IGNORE_IDS, *ignored), NO_CLASS)
-        from_file.update(zip(ids, indices, strict=True))
-        return cls(list(classes), ids, from_file, indices, palette)
+        from_file = dict.fromkeys(IGNORE_IDS, NO_CLASS) | {index: index for index in indices}
+        return cls(list(classes), indices, from_file, indices, palette)
 
-    def ignoring(self, id_: int) -> LabelSpace:
-        """The same classes, with one more id ignored in files, even if a class has it."""
-        return replace(self, from_file={**self.from_file, id_: NO_CLASS})
+    def for_model(self, count: int) -> LabelSpace:
+        """The same classes, for a model that has ``count`` of its own, matched by index."""
+        from_model = [index if index < len(self.names) else NO_CLASS for index in range(count)]
+        return replace(self, from_model=from_model)
 
     def with_cityscapes_label_ids(self) -> LabelSpace:
         """The same classes, for files that hold label ids where this space expects train ids."""

@@ -13,9 +13,10 @@ import numpy as np
 
 from mmhcl.errors import InputError
 from mmhcl.evaluation.cityscapes import LABEL_IDS, LABEL_IDS_ENDING
-from mmhcl.evaluation.label_files import Colour, Value, read_label_file
+from mmhcl.evaluation.label_files import TRANSPARENT, Colour, Value, read_label_file
 from mmhcl.evaluation.label_space import IGNORE_IDS, NO_CLASS, LabelSpace
-from mmhcl.io.wording import abridge, tell, warn
+from mmhcl.evaluation.legends import Legend, is_background
+from mmhcl.io.wording import ranges, tell, warn
 
 LABEL_FORMATS = ('auto', 'ids', 'binary', 'colours', 'grey')
 _BLACK, _VOC_BORDER = (0, 0, 0), (224, 224, 192)
@@ -25,9 +26,18 @@ Reading = dict[Value, int]  # the class of each value
 
 
 class Labels:
-    """Label files, all checked up front, that are read as class indices of ``space``."""
+    """Label files, all checked up front, that are read as class indices of ``space``.
 
-    def __init__(self, paths: Iterable[Path], space: LabelSpace, label_format: str = 'auto'):
+    A ``legend`` that came with the files says what their colours mean.
+    """
+
+    def __init__(
+        self,
+        paths: Iterable[Path],
+        space: LabelSpace,
+        label_format: str = 'auto',
+        legend: Legend | None = None,
+    ):
         if label_format not in LABEL_FORMATS:
             raise InputError(
                 f'Unknown label format {label_format!r}; choose from {", ".join(LABEL_FORMATS)}.'
@@ -43,7 +53,12 @@ class Labels:
 
         self._readings: dict[Path, Reading] = {}
         for survey in kinds.values():
-            reading = _choose_reading(survey, _space_of(next(iter(survey)), space), label_format)
+            values = set().union(*survey.values())
+            if legend and label_format in ('auto', 'colours') and legend.covers(values):
+                reading = legend.read(survey, space)
+            else:
+                own_space = _space_of(next(iter(survey)), space)
+                reading = _choose_reading(survey, own_space, label_format)
             self._readings.update(dict.fromkeys(survey, reading))
         if all(set(reading.values()) == {NO_CLASS} for reading in self._readings.values()):
             raise InputError(
@@ -166,8 +181,8 @@ def _classes_of_numbers(
         if unknown := held - class_of.keys():
             known = {id_ for id_, index in class_of.items() if index != NO_CLASS}
             raise InputError(
-                f'{path} holds ids out of range: {_ranges(unknown)}. The classes have the ids '
-                f'{_ranges(known)}. {_likely_cause(unknown, space)}'
+                f'{path} holds ids out of range: {ranges(unknown)}. The classes have the ids '
+                f'{ranges(known)}. {_likely_cause(unknown, space)}'
             )
     return dict(class_of.items())
 
@@ -208,8 +223,9 @@ def _classes_of_colours(survey: Survey, space: LabelSpace) -> dict[Colour, int]:
     for index, rgb in enumerate(space.palette):
         owners[tuple(rgb)].append(index)
     colours = {_colour(value) for values in survey.values() for value in values}
-    # Black is void, unless the first class is absent and black may be standing in for it.
-    void = {_VOC_BORDER, _BLACK} if tuple(space.palette[0]) in colours else {_VOC_BORDER}
+    # Unpainted pixels are void, unless they may be standing in for a background that is absent.
+    lacks_background = is_background(space.names[0]) and tuple(space.palette[0]) not in colours
+    void = {_VOC_BORDER} if lacks_background else {_VOC_BORDER, _BLACK, TRANSPARENT}
     for colour in sorted(colours):
         if len(owners[colour]) == 1 or (not owners[colour] and colour in void):
             continue
@@ -220,19 +236,17 @@ def _classes_of_colours(survey: Survey, space: LabelSpace) -> dict[Colour, int]:
         else:
             fault = 'is not in the palette'
         path = _holder(survey, lambda value: _colour(value) == colour)  # noqa: B023
+        if colour == TRANSPARENT:
+            raise InputError(
+                f'{path} has transparent pixels, which could be {space.names[0]} or ignored. '
+                'Save it without an alpha channel.'
+            )
         raise InputError(
             f'{path} holds the colour RGB {colour}, which {fault}. Use labels of '
             'class ids, or a --label-map with a `palette` section.'
         )
     for colour in colours & void:
         if not owners[colour] and any(v.number is None for v in next(iter(survey.values()))):
-            warn(f'RGB {colour} is not in the palette; pixels of that colour are ignored.')
+            name = 'Transparent' if colour == TRANSPARENT else f'RGB {colour}'
+            warn(f'{name} is not in the palette; pixels of that colour are ignored.')
     return {colour: owners[colour][0] if owners[colour] else NO_CLASS for colour in colours}
-
-
-def _ranges(numbers: set[int]) -> str:
-    """Such as '0 to 4, 7'."""
-    starts = sorted(number for number in numbers if number - 1 not in numbers)
-    ends = sorted(number for number in numbers if number + 1 not in numbers)
-    runs = [str(a) if a == b else f'{a} to {b}' for a, b in zip(starts, ends, strict=True)]
-    return abridge(runs, limit=8)

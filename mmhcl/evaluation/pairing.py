@@ -9,7 +9,8 @@ from pathlib import Path, PurePosixPath
 
 from mmhcl.errors import InputError
 from mmhcl.evaluation.cityscapes import LABEL_IDS_ENDING
-from mmhcl.io.images import ImageFile
+from mmhcl.io.images import ImageFile, walk
+from mmhcl.io.paths import real_path, user_path
 from mmhcl.io.wording import abridge, warn
 
 _LOSSLESS = ('.png', '.tif', '.tiff', '.bmp', '.gif', '.pgm', '.ppm', '.webp')
@@ -31,21 +32,23 @@ def pair_labels(
     ``suffixes`` holds the config's ``(img_suffix, seg_map_suffix)``. An image without a label
     is an error unless ``skip_unlabelled``, and so is any doubt about which label is meant.
     """
-    root = Path(labels).expanduser()
-    if root.is_file():
+    root = user_path(labels)
+    if os.path.isfile(root):
         if len(images) > 1:
             raise InputError(f'{root} is one file, but {len(images)} images need labels.')
         return {images[0]: root}
-    if not root.is_dir():
+    if not os.path.isdir(root):
         raise InputError(f'The label folder {root} does not exist.')
 
-    by_stem = _index(root)
+    if os.path.isdir(root / 'SegmentationClass'):  # VOC's layout, as CVAT exports it
+        root /= 'SegmentationClass'
+    by_stem = _index(root, [_extension(label_suffix) for _, label_suffix in suffixes])
     found = {image: _find(image, root, by_stem, suffixes) for image in images}
     pairs = {image: label for image, label in found.items() if label is not None}
     _refuse_shared_labels(pairs)
     # Labels that lie among the images were listed as images too.
-    used = {label.resolve() for label in pairs.values()}
-    missing = [i for i in images if i not in pairs and i.path.resolve() not in used]
+    used = {real_path(label) for label in pairs.values()}
+    missing = [i for i in images if i not in pairs and real_path(i.path) not in used]
     if missing:
         names = abridge(image.name for image in missing)
         fault = f'{len(missing)} of {len(missing) + len(pairs)} images have no label in {root}'
@@ -57,19 +60,19 @@ def pair_labels(
     return pairs
 
 
-def _index(root: Path) -> dict[str, list[Path]]:
+def _index(root: Path, extensions: Sequence[str]) -> dict[str, list[Path]]:
     by_stem = defaultdict(list)
-    for folder, children, names in os.walk(root, followlinks=True):
-        above = {path.resolve() for path in (Path(folder), *Path(folder).parents)}
-        children[:] = [
-            child
-            for child in children
-            if not child.startswith('.') and Path(folder, child).resolve() not in above
-        ]
-        for path in (Path(folder, name) for name in sorted(names)):
-            if path.suffix.lower() in _LOSSLESS + _LOSSY:
+    try:
+        for path in walk(root, repeats=True):
+            if path.suffix.lower() in (*_LOSSLESS, *_LOSSY, *extensions):
                 by_stem[_composed(path.stem)].append(path)
+    except OSError as error:
+        raise InputError(f'Cannot read {error.filename or root}: {error.strerror}.') from error
     return dict(by_stem)
+
+
+def _extension(suffix: str) -> str:
+    return '.' + suffix.rpartition('.')[2].lower()
 
 
 def _find(
@@ -85,7 +88,9 @@ def _find(
     for fits in (_mirrors, _nests):
         for paths in candidates:
             matches = [path for path in paths if fits(path.parent.relative_to(root), image)]
-            matches = [path for path in matches if path.suffix.lower() in _LOSSLESS] or matches
+            for preferred in ([_extension(suffix) for _, suffix in suffixes], _LOSSLESS):
+                matches = [path for path in matches if path.suffix.lower() in preferred] or matches
+            matches = list({real_path(path): path for path in matches}.values())
             if len(matches) > 1:
                 raise InputError(
                     f'Both {matches[0]} and {matches[1]} could be the label of {image.path}. '
@@ -98,7 +103,7 @@ def _find(
 
 def _may_label(path: Path, image: ImageFile) -> bool:
     """An image is not its own label, nor is the photo beside a label that label's label."""
-    if path.parent.resolve() != image.path.parent.resolve():
+    if real_path(path.parent) != real_path(image.path.parent):
         return True
     return path.name != image.path.name and path.suffix.lower() not in _LOSSY
 
@@ -108,7 +113,7 @@ def _label_stems(name: PurePosixPath, suffixes: Sequence[tuple[str, str]]) -> It
     yield name.name  # how `predict` keeps the masks of a.jpg and a.png apart
     for image_suffix, label_suffix in suffixes:
         old, new = (suffix.rpartition('.')[0] for suffix in (image_suffix, label_suffix))
-        if old != new and name.stem.endswith(old):
+        if name.stem.endswith(old):
             yield name.stem.removesuffix(old) + new
     frame = _CAMERA_ENDING.sub('', name.stem)
     if frame != name.stem:

@@ -4,7 +4,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from mmengine import Config
 from mmengine.dist import barrier, is_main_process
 from mmengine.registry import HOOKS
 from mmengine.runner import Runner
@@ -13,7 +12,7 @@ from mmhcl import compat
 from mmhcl.errors import InputError
 from mmhcl.findings import Findings
 from mmhcl.io.atomic import atomic_path, write_text
-from mmhcl.seg.configs.reading import class_info
+from mmhcl.seg.configs.classes import class_info
 from mmhcl.state import RunState
 
 from .base import StatefulHook
@@ -29,8 +28,8 @@ class RunStateHook(StatefulHook):
 
     def start(self, runner: Runner) -> None:
         run = RunState.of(runner)
-        source_cfg = Config({**runner.cfg.to_dict(), 'model': runner.cfg.model.segmentor})
-        run.model.class_info = class_info(source_cfg, run.model.source_meta)
+        model = run.model
+        model.class_info = class_info(runner.cfg, model.source_meta, model.dense.segmentor)
         runner.visualizer.dataset_meta = run.model.class_info
 
     def resume(self, runner: Runner, state: dict) -> None:

@@ -1,14 +1,13 @@
 """The checkpoint that users deploy."""
 
-from pathlib import Path
-
 import torch
-from mmengine.dist import master_only
+from mmengine.dist import barrier, is_main_process
 from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 from mmengine.runner import Runner
 
 from mmhcl.io.atomic import atomic_path
+from mmhcl.io.paths import user_path
 from mmhcl.state import RunState
 from mmhcl.version import __version__
 
@@ -17,7 +16,7 @@ FORMAT_VERSION = 1
 
 @HOOKS.register_module()
 class ExportHook(Hook):
-    """Writes ``adapted.pth``: the stock model's weights, classes and palette, and no history.
+    """Writes ``adapted.pth``: the stock model's weights, the source's meta, and no history.
 
     Args:
         out_dir: Where to write; the work directory by default.
@@ -28,8 +27,12 @@ class ExportHook(Hook):
     def __init__(self, out_dir: str | None = None) -> None:
         self.out_dir = out_dir
 
-    @master_only
     def after_train(self, runner: Runner) -> None:
+        if is_main_process():
+            self._export(runner)
+        barrier()  # any rank may go on to read the file
+
+    def _export(self, runner: Runner) -> None:
         run = RunState.of(runner)
         record = dict(
             format_version=FORMAT_VERSION,
@@ -37,11 +40,13 @@ class ExportHook(Hook):
             source_sha256=run.model.source_sha256,
             images_fingerprint=run.sample.dataset.fingerprint,
         )
+        meta = run.model.source_meta
+        dataset_meta = meta['dataset_meta'] if isinstance(meta.get('dataset_meta'), dict) else {}
         checkpoint = dict(
-            meta=dict(dataset_meta=run.model.class_info, mmhcl=record),
+            meta={**meta, 'dataset_meta': dataset_meta | run.model.class_info, 'mmhcl': record},
             state_dict={key: v.cpu().contiguous() for key, v in run.model.state_dict().items()},
         )
-        path = Path(self.out_dir or runner.work_dir) / 'adapted.pth'
+        path = user_path(self.out_dir or runner.work_dir) / 'adapted.pth'
         with atomic_path(path) as scratch, open(scratch, 'wb') as file:
             torch.save(checkpoint, file)
         runner.logger.info(f'Wrote {path}')

@@ -12,6 +12,7 @@ import numpy as np
 
 from mmhcl.errors import InputError
 from mmhcl.io.atomic import atomic_path
+from mmhcl.io.paths import user_path
 from mmhcl.io.wording import cause
 
 _LOCK = threading.Lock()
@@ -24,7 +25,11 @@ class ArrayCache:
     """
 
     def __init__(self, folder: str | os.PathLike | None = None) -> None:
-        self.folder = None if folder is None else Path(folder).absolute()
+        self.folder = None if folder is None else user_path(folder).absolute()
+
+    def __deepcopy__(self, memo: dict) -> 'ArrayCache':
+        """The Runner copies its dataset, and the folder must last as long as any copy."""
+        return self
 
     def store(self, array: np.ndarray) -> Path:
         """Write an array unless it is there already, and return its file."""

@@ -3,22 +3,30 @@
 import errno
 import os
 import uuid
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from mmhcl.errors import InputError
 
+_ADVICE = 'Free some space and run again; a training run goes on with --resume.'
+
 
 @contextmanager
-def atomic_path(path: str | os.PathLike, shared: bool = False) -> Iterator[Path]:
+def atomic_path(
+    path: str | os.PathLike, shared: bool = False, advice: str = _ADVICE
+) -> Iterator[Path]:
     """Yield a scratch path, with the same suffix, that replaces ``path`` once written.
 
     A ``shared`` path may have several writers at once, so each gets a scratch name of its own.
-    Otherwise the name is fixed, and the next write clears what a killed one left.
+    Otherwise the name is fixed, and the next write clears what a killed one left. ``advice`` is
+    for a full disk.
     """
     path = Path(path)
-    scratch = path.with_name(f'.partial-{uuid.uuid4().hex if shared else ""}{path.name}')
+    # Of a fixed length, as the file's own name may be as long as names can be.
+    tag = uuid.uuid4().hex if shared else zlib.crc32(os.fsencode(path.name))
+    scratch = path.with_name(f'.partial-{tag}{path.suffix[:16]}')
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield scratch
@@ -28,12 +36,13 @@ def atomic_path(path: str | os.PathLike, shared: bool = False) -> Iterator[Path]
     except (OSError, RuntimeError) as error:
         if _is_disk_full(error):
             raise InputError(
-                f'Could not write {path}: the disk is full. Earlier files are whole. '
-                'Free some space and run again; a training run goes on with --resume.'
+                f'Could not write {path}: the disk is full. Earlier files are whole. {advice}'
             ) from error
+        if isinstance(error, OSError):
+            raise InputError(f'Could not write {path}: {error.strerror or error}.') from error
         raise
     finally:
-        if scratch.exists():
+        with suppress(OSError):
             scratch.unlink()
 
 

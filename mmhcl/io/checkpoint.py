@@ -5,13 +5,13 @@ import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
 from mmhcl.errors import InputError
+from mmhcl.io.paths import user_path
 from mmhcl.io.unpickling import load_inertly
 from mmhcl.io.wording import abridge, cause
 
@@ -79,7 +79,7 @@ def load_strictly(model: nn.Module, path: str | os.PathLike) -> dict:
 def file_sha256(path: str | os.PathLike) -> str:
     """The SHA-256 of a file's bytes, in hex."""
     digest = hashlib.sha256()
-    with open(path, 'rb') as file:
+    with open(user_path(path), 'rb') as file:
         while block := file.read(1 << 18):
             digest.update(block)
     return digest.hexdigest()
@@ -88,8 +88,9 @@ def file_sha256(path: str | os.PathLike) -> str:
 def _read_file(path: str | os.PathLike) -> Any:
     if '://' in str(path):
         raise InputError(f'The checkpoint {path} is an address. Download it and give the file.')
-    if not Path(path).is_file():
-        fault = 'is a folder, not a file' if Path(path).is_dir() else 'does not exist'
+    path = user_path(path)
+    if not os.path.isfile(path):
+        fault = 'is a folder, not a file' if os.path.isdir(path) else 'does not exist'
         raise InputError(f'The checkpoint {path} {fault}.')
     try:
         with open(path, 'rb') as file:

@@ -15,9 +15,9 @@ def config_text(settings: Mapping[str, Any]) -> str:
     return ''.join(f'{key} = {_source(value, 0)}\n' for key, value in settings.items())
 
 
-def _source(value: Any, depth: int) -> str:
+def _source(value: Any, depth: int, key: Any = None) -> str:
     if isinstance(value, Mapping):
-        items = [f'{_source(k, 0)}: {_source(v, depth + 1)}' for k, v in value.items()]
+        items = [f'{_source(k, 0)}: {_source(v, depth + 1, k)}' for k, v in value.items()]
         return _bracket('{', items, '}', depth)
     if isinstance(value, list | tuple):
         items = [_source(item, depth + 1) for item in value]
@@ -35,8 +35,10 @@ def _source(value: Any, depth: int) -> str:
         return _source(value.tolist(), depth)
     if isinstance(value, range):
         return _source(list(value), depth)
-    if hasattr(value, '__qualname__'):  # a class, which the registries also find by its path
-        return _source(f'{value.__module__}.{value.__qualname__}', depth)
+    if hasattr(value, '__qualname__'):
+        path = _source(f'{value.__module__}.{value.__qualname__}', depth)
+        # Registries find a type by its path. An `import` would change how mmengine reads the file.
+        return path if key == 'type' else f"__import__('pkgutil').resolve_name({path})"
     raise InputError(f'The config holds {value!r}, which cannot be written to a file.')
 
 

@@ -1,21 +1,29 @@
-"""What an image file says about itself, read without decoding it."""
+"""What an image file says about itself, as Pillow, tifffile and OpenCV read it."""
 
+import logging
+import math
 import mmap
-import struct
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
-from PIL import ExifTags, Image, JpegImagePlugin, TiffImagePlugin
+import cv2
+import numpy as np
+import tifffile
+from PIL import ExifTags, Image, ImageFile, TiffImagePlugin
 
-_TAG = ExifTags.Base
-_TIFF_TAGS = (
-    _TAG.ImageLength,
-    _TAG.ImageWidth,
-    _TAG.BitsPerSample,
-    _TAG.SampleFormat,
-    _TAG.NewSubfileType,
-)
+from mmhcl.errors import InputError
+
+MAX_PIXELS = 16_384**2
+# Pillow's other plugins guess at files that have no signature, or start other programs.
+_FORMATS = ('PNG', 'JPEG', 'TIFF', 'BMP', 'GIF', 'WEBP', 'PPM', 'JPEG2000')
+_LIMIT_LOCK = threading.RLock()
+
+# It logs each tag that it doesn't know, as those of GeoTIFFs often are.
+logging.getLogger('tifffile').addHandler(logging.NullHandler())
 
 
 @dataclass(frozen=True)
@@ -27,70 +35,85 @@ class Header:
     is_stack: bool = False
     is_truncated: bool = False
     is_from_camera: bool = False
+    is_sideways: bool = False  # a JPEG that its EXIF turns by a quarter
+
+    @property
+    def upright_size(self) -> tuple[int, int]:
+        return (self.size[1], self.size[0]) if self.is_sideways else self.size
 
 
 def read_header(path: Path) -> Header:
     """Read the header. Raises ``OSError`` only if the file cannot be opened."""
     with open(path, 'rb') as file:
-        start = file.read(32)
+        is_tiff = file.read(4) in TiffImagePlugin.PREFIXES
         file.seek(0)
         try:
-            if start.startswith(b'\x89PNG'):
-                width, height, bits = struct.unpack('>IIB', start[16:25])
-                return Header((height, width), f'uint{max(bits, 8)}')
-            if start.startswith(b'\xff\xd8\xff'):
-                return _jpeg_header(file)
-            if start.startswith(tuple(TiffImagePlugin.PREFIXES)):
-                return _tiff_header(file)
-            return _other_header(file, start)
-        except Exception:  # Pillow's parsers raise many kinds; the loader has the last word
+            return _tiff_header(file) if is_tiff else _other_header(file)
+        except Exception:  # parsers raise many kinds; the loader has the last word
             return Header()
 
 
-def _jpeg_header(file: IO[bytes]) -> Header:
-    image = JpegImagePlugin.JpegImageFile(file)
-    # Parsing stopped where the picture's data starts, past any thumbnail with an end of its own.
-    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        has_end = data.rfind(b'\xff\xd9', file.tell()) >= 0
-    return Header(
-        (image.height, image.width),
-        is_truncated=not has_end,
-        is_from_camera=_TAG.Make in image.getexif(),
-    )
+def check_size(path: Path, shape: tuple[int, int]) -> None:
+    """Refuse a picture of more than ``MAX_PIXELS``."""
+    if math.prod(shape) > MAX_PIXELS:
+        side = math.isqrt(MAX_PIXELS)
+        raise InputError(
+            f'{path} is {shape[1]}x{shape[0]}, past the limit of {MAX_PIXELS:,} pixels '
+            f'({side}x{side}). Cut it into smaller tiles, for example with gdal_retile.'
+        )
+
+
+@contextmanager
+def open_picture(file: Path | IO[bytes]) -> Iterator[ImageFile.ImageFile]:
+    """Open a picture without Pillow's own size limit, which aerial tiles exceed."""
+    with _LIMIT_LOCK:
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            with Image.open(file, formats=_FORMATS) as image:
+                yield image
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
 
 
 def _tiff_header(file: IO[bytes]) -> Header:
-    # Pillow opens no multi-band TIFF, but it reads the tags of any.
-    start = file.read(16)
-    tags = TiffImagePlugin.ImageFileDirectory_v2(start if start[2] == 43 else start[:8])
-
-    def next_page() -> dict:
-        file.seek(tags.next or 0)
-        tags.load(file)
-        return {tag.name: tags[tag] for tag in _TIFF_TAGS if tag in tags}
-
-    first_offset = tags.next
-    first = next_page()
-    second = next_page() if tags.next not in (0, first_offset) else {}
-    size = first['ImageLength'], first['ImageWidth']
-    kind = {2: 'int', 3: 'float'}.get(first.get('SampleFormat', (1,))[0], 'uint')
-    bits = first.get('BitsPerSample', (1,))[0]
+    # Pillow opens neither multi-band TIFFs nor big-endian BigTIFFs.
+    with tifffile.TiffFile(file, is_lsm=False, is_ndpi=False, is_scanimage=False) as tiff:
+        pages: list[Any] = [page for _, page in zip(range(2), tiff.pages, strict=False)]
+    first, last = pages[0], pages[-1]
+    size = int(first.imagelength), int(first.imagewidth)
     # Further pages that are overviews or masks make no stack.
-    is_slice = not second.get('NewSubfileType', 0) & 0b101
+    is_slice = last is not first and not (last.is_reduced or last.is_mask)
     return Header(
         size,
-        f'{kind}{next(width for width in (8, 16, 32, 64) if bits <= width)}',
-        is_stack=is_slice and (second.get('ImageLength'), second.get('ImageWidth')) == size,
+        'uint8' if first.dtype == bool else first.dtype.name,
+        is_stack=is_slice and (last.imagelength, last.imagewidth) == size,
     )
 
 
-def _other_header(file: IO[bytes], start: bytes) -> Header:
-    # Image.open would refuse a large image without giving its size.
-    Image.init()
-    for name in ('BMP', 'WEBP', 'GIF', 'PPM', 'JPEG2000'):
-        parse, accepts = Image.OPEN[name]
-        if accepts and accepts(start) is True:
-            image = parse(file, '')
-            sample_type = 'uint16' if image.mode.startswith('I') else 'uint8'
-            return Header((image.height, image.width), sample_type)
-    return Header()
+def _other_header(file: IO[bytes]) -> Header:
+    with open_picture(file) as image:
+        size, kind = (image.height, image.width), image.format
+        if kind in ('JPEG', 'MPO'):
+            return _jpeg_header(file, image)
+        if kind == 'PNG' and ';16' in str(image.tile[0][3]):
+            return Header(size, 'uint16')
+    if kind in ('PPM', 'JPEG2000') and math.prod(size) <= MAX_PIXELS:
+        # Pillow calls these RGB at any depth.
+        file.seek(0)
+        stored = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_UNCHANGED)
+        if stored is not None:
+            return Header(size, stored.dtype.name)
+    return Header(size)
+
+
+def _jpeg_header(file: IO[bytes], image: Image.Image) -> Header:
+    # Parsing stopped where the picture's data starts, past any thumbnail with an end of its own.
+    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        has_end = data.rfind(b'\xff\xd9', file.tell()) >= 0
+    exif = image.getexif()
+    return Header(
+        (image.height, image.width),
+        is_truncated=not has_end,
+        is_from_camera=ExifTags.Base.Make in exif,
+        is_sideways=exif.get(ExifTags.Base.Orientation) in (5, 6, 7, 8),
+    )

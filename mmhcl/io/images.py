@@ -1,12 +1,15 @@
 """Finding the images in a folder or a list file."""
 
 import os
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from mmhcl.errors import InputError
 from mmhcl.io.image_lists import read_image_list
+from mmhcl.io.outputs import RESULTS_MARK
+from mmhcl.io.paths import real_path, user_path
 from mmhcl.io.wording import abridge, warn
 
 
@@ -45,21 +48,24 @@ class ImageFile:
     name: str
 
 
-def find_images(source: str | os.PathLike) -> list[ImageFile]:
-    """The images under a folder or in a list file, or one image, sorted by name."""
-    source = Path(os.path.abspath(os.path.expanduser(source)))
-    if not source.exists():
+def find_images(source: str | os.PathLike, repeats: bool = False) -> list[ImageFile]:
+    """The images under a folder or in a list file, or one image, sorted by name.
+
+    A file that links give several names is taken once, unless ``repeats``.
+    """
+    source = Path(os.path.abspath(user_path(source)))
+    if not os.path.exists(source):
         raise InputError(f'The images {source} do not exist: there is no such folder or file.')
     try:
         if source.is_dir():
-            files = _search_folder(source)
+            files = _search_folder(source, repeats)
         elif _is_list(source):
             files = _name_from_common_folder(read_image_list(source))
         else:
             files = [ImageFile(source, source.name)]
     except OSError as error:
         raise InputError(f'Cannot read {error.filename or source}: {error.strerror}.') from error
-    return sorted(files, key=lambda file: file.name)
+    return sorted(files if repeats else _once_each(files), key=lambda file: file.name)
 
 
 def is_medical(path: Path) -> bool:
@@ -67,9 +73,9 @@ def is_medical(path: Path) -> bool:
     return path.name.lower().endswith(_MEDICAL) or _first_bytes(path)[128:132] == b'DICM'
 
 
-def _search_folder(folder: Path) -> list[ImageFile]:
+def _search_folder(folder: Path, repeats: bool) -> list[ImageFile]:
     images, others, hidden = [], [], []
-    for path in _walk(folder, ancestors=()):
+    for path in walk(folder, repeats):
         file = ImageFile(path, path.relative_to(folder).as_posix())
         if path.name.startswith('.'):
             hidden.append(file)
@@ -89,19 +95,45 @@ def _search_folder(folder: Path) -> list[ImageFile]:
     return images
 
 
-def _walk(folder: Path, ancestors: tuple[Path, ...]) -> Iterator[Path]:
-    """Files and hidden folders, less the system's litter. Links are followed, but not in loops."""
-    real = folder.resolve()
-    if real in ancestors:
-        return
-    for name in sorted(os.listdir(folder)):
-        if name.lower() in _LITTER or name.startswith('._'):
+def walk(root: Path, repeats: bool) -> Iterator[Path]:
+    """Files and hidden folders, less litter and mmhcl's results.
+
+    Links are followed: with ``repeats`` unless they loop, and otherwise to new folders only.
+    """
+    pending, seen = deque([root]), set()
+    while pending:
+        folder = pending.pop()
+        if repeats:
+            seen = {real_path(above) for above in folder.parents if above.is_relative_to(root)}
+        if (real := real_path(folder)) in seen:
             continue
-        path = folder / name
-        if not name.startswith('.') and path.is_dir():
-            yield from _walk(path, (*ancestors, real))
-        else:
-            yield path
+        seen.add(real)
+        below = []
+        for name in sorted(os.listdir(folder)):
+            path = folder / name
+            if name.lower() in _LITTER or name.startswith(('._', '.mmhcl-')):
+                continue
+            if name.startswith('.') or not os.path.isdir(path):
+                yield path
+            elif os.path.exists(path / RESULTS_MARK):
+                continue
+            elif os.path.islink(path):
+                pending.appendleft(path)  # last, so that a folder goes by its own name
+            else:
+                below.append(path)
+        pending.extend(reversed(below))
+
+
+def _once_each(files: list[ImageFile]) -> list[ImageFile]:
+    """Without further links to the same file."""
+    kept: dict[Path, ImageFile] = {}
+    repeated = []
+    for file in sorted(files, key=lambda file: (os.path.islink(file.path), file.name)):
+        if kept.setdefault(real_path(file.path), file) is not file:
+            repeated.append(file.name)
+    if repeated:
+        warn(f'Passed over, as links to images that are used already: {abridge(repeated)}.')
+    return list(kept.values())
 
 
 def _is_image(path: Path) -> bool:
@@ -120,7 +152,7 @@ def _is_list(path: Path) -> bool:
 
 
 def _first_bytes(path: Path) -> bytes:
-    if not (path.is_file() and os.access(path, os.R_OK)):
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
         return b''
     with open(path, 'rb') as file:
         return file.read(132)

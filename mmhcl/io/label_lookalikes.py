@@ -1,6 +1,8 @@
 """Noticing label maps among the images, so that they are not trained on."""
 
+import itertools
 import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
@@ -12,7 +14,7 @@ from mmhcl.io.wording import abridge, warn
 
 _LABEL_WORD = re.compile(
     r'(?<![a-z])(labels?|label(train)?ids|masks?|anns?|annotations?|gt|gtfine|gtcoarse|'
-    r'ground.?truths?|segmentationclass(aug)?|manual|1stho|2ndho)(?![a-z])'
+    r'ground.?truths?|segmentation(class(aug)?|object)|manual|1stho|2ndho)(?![a-z])'
 )
 
 
@@ -30,26 +32,33 @@ def looks_like_labels(pixels: np.ndarray) -> bool:
     return len(colours) <= 256 and (codes[:, 1:] == codes[:, :-1])[foreground].mean() >= 0.8
 
 
-def check_for_labels(files: Sequence[ImageFile], is_flat: Sequence[bool], stop: bool) -> None:
-    """Stop where both content and name show a label map; warn where only one of them does."""
+def named_like_labels(files: Sequence[ImageFile]) -> list[ImageFile]:
+    """Those whose pixels :func:`refuse_labels` needs: by their names, no others can stop a run."""
+    stems = Counter(map(_stem, files))
+    return [file for file in files if stems[_stem(file)] > 1 or _has_label_name(file)]
+
+
+def refuse_labels(files: Sequence[ImageFile], is_flat: Sequence[bool]) -> None:
+    """Stop where both content and name show a label map."""
     photos = {_stem(file) for file, flat in zip(files, is_flat, strict=True) if not flat}
-    evident: list[str] = []
-    suspect: list[str] = []
-    named: list[str] = []
-    for file, flat in zip(files, is_flat, strict=True):
-        if flat:
-            has_label_name = _LABEL_WORD.search(f'{file.path.parent.name}/{file.name}'.lower())
-            (evident if has_label_name or _stem(file) in photos else suspect).append(file.name)
-        elif _LABEL_WORD.search(file.name.lower()):
-            named.append(file.name)
-    if evident and stop:
+    flat_files = itertools.compress(files, is_flat)
+    if evident := [f.name for f in flat_files if _has_label_name(f) or _stem(f) in photos]:
         raise InputError(
             f'There are label maps among the images: {abridge(evident)}. Give the folder that '
             'holds only images. If these really are images, name them in a list file.'
         )
-    suspect += evident + (named if len(named) < len(files) else [])
-    if suspect:
+
+
+def warn_of_labels(files: Sequence[ImageFile], is_flat: Sequence[bool]) -> None:
+    """Warn where either content or name shows a label map."""
+    suspect = {file.name for file in itertools.compress(files, is_flat)}
+    named = {file.name for file in files if _LABEL_WORD.search(file.name.lower())} - suspect
+    if suspect := suspect | named if len(named) < len(files) else suspect:
         warn(f'These look like label maps, but are used as images: {abridge(sorted(suspect))}.')
+
+
+def _has_label_name(file: ImageFile) -> bool:
+    return bool(_LABEL_WORD.search(f'{file.path.parent.name}/{file.name}'.lower()))
 
 
 def _stem(file: ImageFile) -> str:

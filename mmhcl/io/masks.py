@@ -8,7 +8,9 @@ import cv2
 import numpy as np
 
 from mmhcl.errors import InputError
+from mmhcl.io.headers import check_size, read_header
 from mmhcl.io.images import ImageFile, find_images
+from mmhcl.io.paths import user_path
 
 NoData = float | str | Sequence[float | str]
 
@@ -17,13 +19,13 @@ class IgnoreMasks:
     """One mask for all images, or a folder of masks that mirrors them. Non-zero is ignored."""
 
     def __init__(self, source: str | os.PathLike) -> None:
-        self.source = Path(os.path.abspath(os.path.expanduser(source)))
-        if not self.source.exists():
+        self.source = Path(os.path.abspath(user_path(source)))
+        if not os.path.exists(self.source):
             raise InputError(f'The ignore mask {self.source} does not exist.')
         self._shared = None if self.source.is_dir() else _read_mask(self.source)
         self._names: dict[str, list[str]] = {}
         if self._shared is None:
-            for mask in find_images(self.source):
+            for mask in find_images(self.source, repeats=True):
                 self._names.setdefault(os.path.splitext(mask.name)[0], []).append(mask.name)
 
     def path_for(self, file: ImageFile) -> Path:
@@ -109,6 +111,7 @@ def _per_band(file: ImageFile, pixels: np.ndarray, nodata: np.ndarray) -> np.nda
 
 def _read_mask(path: Path) -> np.ndarray:
     try:
+        check_size(path, read_header(path).size)
         data = np.fromfile(path, np.uint8)
         is_jpeg = data[:2].tobytes() == b'\xff\xd8'
         mask = cv2.imdecode(data, cv2.IMREAD_GRAYSCALE if is_jpeg else cv2.IMREAD_UNCHANGED)

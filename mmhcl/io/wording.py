@@ -1,6 +1,7 @@
 """Pieces of messages about users' files."""
 
 import logging
+import unicodedata
 from collections.abc import Iterable
 
 from tqdm import tqdm
@@ -11,6 +12,19 @@ def abridge(names: Iterable[str], limit: int = 5) -> str:
     names = list(names)
     rest = f' and {len(names) - limit:,} more' if len(names) > limit else ''
     return ', '.join(names[:limit]) + rest
+
+
+def ranges(numbers: set[int]) -> str:
+    """Such as '0 to 4, 7'."""
+    starts = sorted(number for number in numbers if number - 1 not in numbers)
+    ends = sorted(number for number in numbers if number + 1 not in numbers)
+    runs = [str(a) if a == b else f'{a} to {b}' for a, b in zip(starts, ends, strict=True)]
+    return abridge(runs, limit=8)
+
+
+def fold(name: object) -> str:
+    """A name without its case and spacing, to compare with another."""
+    return ' '.join(unicodedata.normalize('NFKC', str(name)).casefold().split())
 
 
 def cause(error: BaseException) -> str:

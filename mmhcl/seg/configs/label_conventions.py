@@ -1,58 +1,182 @@
-"""How the dataset in a user's config names and numbers its labels."""
+"""How the dataset in a user's config, with its pipeline, names and numbers its labels."""
 
-import inspect
-from collections.abc import Mapping
+import copy
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 from mmengine import Config
+from mmengine.dataset import Compose
 
-from mmhcl.evaluation.label_space import LabelSpace
-from mmhcl.seg.configs.reading import class_info, dataset_class, main_dataset, reduces_zero_label
+from mmhcl.errors import InputError
+from mmhcl.evaluation.label_space import IGNORE_IDS, NO_CLASS, LabelSpace
+from mmhcl.io.wording import cause, warn
+from mmhcl.seg.configs.classes import class_info, class_names
+from mmhcl.seg.configs.dataloaders import build_without_data, dataloader_pipeline, dataset_configs
+from mmhcl.seg.configs.pipelines import for_images_only, single_view
+from mmhcl.seg.configs.steps import (
+    build_step,
+    find_role,
+    is_stock,
+    made_up_sample,
+    try_role,
+    type_name,
+)
+
+
+class LabelConvention:
+    """What mmseg's test loop would make of a label file.
+
+    Attributes:
+        suffixes: The dataset's ``(img_suffix, seg_map_suffix)``, if it has them.
+    """
+
+    def __init__(self, cfg: Config, checkpoint_meta: Mapping | None = None) -> None:
+        settings, pipeline = _labelled_dataset(cfg)
+        dataset = build_without_data(settings)
+        self.suffixes = [dataset.suffixes] if settings and dataset.suffixes[1] else []
+        self._names = class_names(dataset.metainfo)
+        self._ignore_index = _ignore_index(cfg)
+        self._item = {'label_map': None, **dataset.item}
+
+        # Where only the label loader asks for it, mmseg stops, but the intention is plain.
+        claims = [step.get('reduce_zero_label') for step in pipeline]
+        if dataset.instance is None:
+            if settings.get('type'):
+                warn(
+                    f"The config's dataset {type_name(settings)} can't be built here, so labels "
+                    'are read by its settings alone. Does custom_imports name its module?'
+                )
+            saved = (checkpoint_meta or {}).get('dataset_meta')
+            claims.append(saved.get('reduce_zero_label') if isinstance(saved, Mapping) else None)
+        if settings.get('reduce_zero_label') is None and not self._item.get('reduce_zero_label'):
+            self._item['reduce_zero_label'] = next((c for c in claims if c is not None), False)
+
+        self._dataset, self._pipeline = dataset, pipeline if settings else []
+
+    @property
+    def has_own_steps(self) -> bool:
+        """Whether code of the user's own reads or changes labels, and so must be run."""
+        is_own = self._dataset.handles_samples or not all(map(is_stock, self._label_steps))
+        return bool(self._label_steps) and is_own
+
+    @cached_property
+    def _label_steps(self) -> list[Callable]:
+        steps = [build_step(step) for step in self._pipeline if find_role(step).labels]
+        return steps + [step for step in self._dataset.added_steps if try_role(step).labels]
+
+    @cached_property
+    def _steps(self) -> list[Callable]:
+        """With the image's loader, since a label step may look at the image."""
+        loader = for_images_only(self._pipeline)[:1] if self._pipeline else []
+        is_apart = loader and not find_role(loader[0]).labels
+        return [*map(build_step, loader if is_apart else []), *self._label_steps]
+
+    def space(self, classes: list[str], palette: list[list[int]] | None) -> LabelSpace:
+        """A model's classes, with the ids that they have in the dataset's label files."""
+        table = self._own_table() if self.has_own_steps else None
+        table = table or self._stock_table(len(classes))
+        class_of = {255: NO_CLASS} | {index: index for index in range(len(classes))}
+        # With more than 255 classes that one is a class, and -1 marks what is ignored.
+        class_of[-1 if self._ignore_index == 255 else self._ignore_index] = NO_CLASS
+        from_file = dict.fromkeys(IGNORE_IDS, NO_CLASS)
+        from_file |= {id_: class_of[value] for id_, value in table.items() if value in class_of}
+        ids = [_usual_id(index, table) for index in range(len(classes))]
+        return LabelSpace(classes, ids, from_file, list(range(len(classes))), palette)
+
+    def scored_spaces(self, classes: list[str], palette: list[list[int]]) -> list[LabelSpace]:
+        """The classes to score, the fewest first: the model's, and the dataset's if they differ.
+
+        mmseg scores the dataset's. Predicting one of the head's further classes is just a miss.
+        """
+        spaces, count = [self.space(classes, palette)], len(self._names)
+        if 1 < count != len(classes):
+            space = self.space(self._names, palette[:count] if count < len(palette) else None)
+            spaces.append(space.for_model(len(classes)))
+        return sorted(spaces, key=lambda space: len(space.names))
+
+    def run(self, image: Path | str, label: Path | str) -> np.ndarray:
+        """The label as the metric would get it, at its own size. ``NO_CLASS`` is ignored."""
+        values = self._run(image, label).astype(np.int32)
+        values[(values == self._ignore_index) | (values == 255)] = NO_CLASS
+        return values
+
+    def _run(self, image: Path | str, label: Path | str) -> np.ndarray:
+        sample = copy.deepcopy(self._item)
+        sample.update(img_path=str(image), seg_map_path=str(label), seg_fields=[])
+        steps = self._steps
+        try:
+            if self._dataset.handles_samples:
+                return self._dataset.fetch(sample, steps)['data_samples'].gt_sem_seg.data[0].numpy()
+            return np.asarray(Compose(steps)(sample)['gt_seg_map'])
+        except Exception as error:  # the user's own code
+            names = ', '.join(type(step).__name__ for step in steps)
+            raise InputError(
+                f"The config's pipeline ({names}) failed on the label {label}: {cause(error)}"
+            ) from error
+
+    def _stock_table(self, count: int) -> dict[int, int]:
+        """What ``LoadAnnotations`` makes of each id, though it stops at 8 bits."""
+        shift, renumbered = int(bool(self._item['reduce_zero_label'])), self._item['label_map']
+        table = {id_: id_ - shift for id_ in range(max(count + shift, 256))}
+        if count + shift < 256:
+            table[255] = 255
+        if shift:
+            table[0] = 255 if count < 256 else -1
+        return {id_: (renumbered or {}).get(value, value) for id_, value in table.items()}
+
+    def _own_table(self) -> dict[int, int] | None:
+        """What the steps make of each id, unless they need another kind of file."""
+        # In blocks, whose middles a step that ignores borders leaves alone.
+        ids = np.arange(256, dtype=np.uint8).reshape(16, 16).repeat(15, 0).repeat(15, 1)
+        with made_up_sample(ids) as sample:
+            try:
+                values = self._run(sample['img_path'], sample['seg_map_path'])
+            except InputError:
+                return None
+        if values.shape != ids.shape:
+            return None
+        return dict(enumerate(values[7::15, 7::15].astype(int).ravel().tolist()))
 
 
 def label_suffixes(cfg: Config) -> list[tuple[str, str]]:
     """The dataset's ``(img_suffix, seg_map_suffix)``, if it has them."""
-    dataset = main_dataset(cfg)
-    image, label = _setting(dataset, 'img_suffix'), _setting(dataset, 'seg_map_suffix')
-    return [(image or '', label)] if label else []
+    return LabelConvention(cfg).suffixes
 
 
-def dataset_label_space(cfg: Config, checkpoint_meta: Mapping) -> LabelSpace:
+def dataset_label_space(cfg: Config, checkpoint_meta: Mapping, model: Any = None) -> LabelSpace:
     """The model's classes, with the ids that they have in the dataset's label files."""
-    dataset, info = main_dataset(cfg), class_info(cfg, checkpoint_meta)
-    classes, reduces_zero = info['classes'], reduces_zero_label(cfg, checkpoint_meta)
-    # A config may keep some of its dataset's classes, or reorder them; mmseg ignores the rest.
-    stored = list(getattr(dataset_class(dataset), 'METAINFO', {}).get('classes') or ())
-    chosen = list((dataset.get('metainfo') or {}).get('classes') or ())
-    if chosen != stored and len(chosen) == len(classes) and set(chosen) <= set(stored):
-        ids, ignored = [stored.index(name) for name in chosen], list(range(len(stored)))
-    else:
-        ids, ignored = list(range(len(classes))), []
-    if reduces_zero:
-        ids, ignored = [id_ + 1 for id_ in ids], [0, *(id_ + 1 for id_ in ignored)]
-
-    space = LabelSpace.of_model(classes, info['palette'], ids, ignored)
-    index = _ignore_index(cfg)
-    if index is None:
-        return space
-    return space.ignoring(ids[index] if 0 <= index < len(ids) else index + reduces_zero)
+    return LabelConvention(cfg, checkpoint_meta).space(**class_info(cfg, checkpoint_meta, model))
 
 
-def _ignore_index(cfg: Config) -> int | None:
-    """The one that the config gives its metric, if it isn't the usual 255."""
+def _labelled_dataset(cfg: Config) -> tuple[Mapping, list[Mapping]]:
+    """The test dataset with its pipeline; or the validation one, if only that has labels."""
+    found = [
+        (split, dataset, list(single_view(dataloader_pipeline(cfg, split))))
+        for split, dataset in dataset_configs(cfg)
+    ]
+    if not found:
+        return {}, list(single_view(cfg.get('test_pipeline') or cfg.get('train_pipeline') or []))
+    for split, dataset, pipeline in found:
+        if split != 'train' and any(find_role(step).labels for step in pipeline):
+            return dataset, pipeline
+    return found[0][1:]
+
+
+def _usual_id(index: int, table: Mapping[int, int]) -> int:
+    """The id to write for a class. Above a threshold that is white, as in the user's masks."""
+    ids = [id_ for id_, value in table.items() if value == index] or [index]
+    return 255 if 255 in ids and index not in ids else index if index in ids else ids[0]
+
+
+def _ignore_index(cfg: Config) -> int:
+    """The one that the config gives its metric."""
     metrics = cfg.get('test_evaluator') or cfg.get('val_evaluator') or []
-    for metric in [metrics] if isinstance(metrics, Mapping) else metrics:
-        if metric.get('ignore_index', 255) != 255:
-            return metric['ignore_index']
-    return None
-
-
-def _setting(dataset: Mapping, name: str) -> Any:
-    """An argument of the dataset: the config's, else the default of its class or a base."""
-    if name in dataset:
-        return dataset[name]
-    for cls in getattr(dataset_class(dataset), '__mro__', (object,))[:-1]:
-        parameter = inspect.signature(cls.__init__).parameters.get(name)
-        if parameter is not None and parameter.default is not parameter.empty:
-            return parameter.default
-    return None
+    if isinstance(metrics, Mapping):
+        metrics = metrics.get('metrics', metrics)
+    indices = (
+        m.get('ignore_index', 255) for m in ([metrics] if isinstance(metrics, Mapping) else metrics)
+    )
+    return next((index for index in indices if index != 255), 255)

@@ -2,25 +2,19 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 from mmhcl.errors import InputError
+from mmhcl.seg.configs.spelling import with_type_names
+from mmhcl.seg.configs.steps import find_role, type_name
 
-# Transforms are known by their names, so that users' own are covered too.
-_FOR_LABELS = re.compile(r'Annotation|Label|SegMap|SegRescale|GenerateEdge|GT|Gt|Load.*(Mask|Seg)')
-_PACKING = re.compile(r'^Pack|^Collect$|FormatBundle|ToTensor$')
+_RANDOM_MOVES = ('RandomFlip', 'RandomCrop', 'RandomRotate', 'RandomRotFlip')
 _AUGMENTATION = re.compile(r'Rand|Distortion|Jitter|Albu|Aug|Flip|Crop|Cut|Mix|Noise|Blur|Pad')
-
-
-def type_name(step: Mapping) -> str:
-    """The class name in a config's ``type``, which may be scoped, or the class itself."""
-    kind = step.get('type', '')
-    return str(getattr(kind, '__name__', kind)).rpartition('.')[2]
 
 
 def for_images_only(pipeline: Sequence[Mapping]) -> list[dict]:
     """A plain copy of one view of the pipeline, without label transforms or packing."""
-    loader, *rest = (_plain(step) for step in _single_view(pipeline))
+    steps = with_type_names(list(single_view(pipeline)), [])
+    loader, *rest = [step for step in steps if find_role(step).image] or steps[:1]
     if type_name(loader) == 'LoadMultipleRSImageFromFile':
         raise InputError(
             'The config loads pairs of images (LoadMultipleRSImageFromFile). '
@@ -32,8 +26,7 @@ def for_images_only(pipeline: Sequence[Mapping]) -> list[dict]:
     if type_name(loader) == 'LoadImageFromFile':
         loader.pop('backend_args', None)
         loader.pop('file_client_args', None)
-    unwanted = re.compile(f'{_FOR_LABELS.pattern}|{_PACKING.pattern}')
-    return [loader, *(step for step in rest if not unwanted.search(type_name(step)))]
+    return [loader, *rest]
 
 
 def without_augmentation(pipeline: Sequence[Mapping]) -> list[Mapping]:
@@ -48,16 +41,19 @@ def without_augmentation(pipeline: Sequence[Mapping]) -> list[Mapping]:
     return steps
 
 
-def _single_view(pipeline: Sequence[Mapping]) -> Iterator[Mapping]:
-    """Replace test-time augmentation by its unflipped view at the middle scale."""
+def single_view(pipeline: Sequence[Mapping]) -> Iterator[Mapping]:
+    """Replace test-time augmentation by its unflipped view at the middle scale.
+
+    Random moves are left out, so that the whole image is seen, the same way each time.
+    """
     for step in pipeline:
         name = type_name(step)
         if name == 'TestTimeAug':
             for choices in step['transforms']:
                 unscaled = [choice for choice in choices if choice.get('scale_factor') == 1]
                 is_resize = 'Resize' in type_name(choices[0])
-                if not unscaled:
-                    yield from _single_view([choices[len(choices) // 2 if is_resize else 0]])
+                if not unscaled and type_name(choices[0]) != 'RandomFlip':
+                    yield from single_view([choices[len(choices) // 2 if is_resize else 0]])
         elif name == 'MultiScaleFlipAug':
             if scales := step.get('scales'):
                 scale = scales[len(scales) // 2] if isinstance(scales, list) else scales
@@ -65,16 +61,13 @@ def _single_view(pipeline: Sequence[Mapping]) -> Iterator[Mapping]:
                     **step.get('resize_cfg', dict(type='Resize', keep_ratio=True)),
                     'scale': scale,
                 }
-            yield from _single_view(step['transforms'])
+            yield from single_view(step['transforms'])
         elif name == 'Compose':
-            yield from _single_view(step['transforms'])
-        elif name != 'RandomFlip':
+            yield from single_view(step['transforms'])
+        elif name not in _RANDOM_MOVES or _always_flips(step):
             yield step
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _plain(value[key]) for key in value}
-    if isinstance(value, list | tuple):
-        return type(value)(map(_plain, value))
-    return value
+def _always_flips(step: Mapping) -> bool:
+    has_one_way = isinstance(step.get('direction', 'horizontal'), str)
+    return type_name(step) == 'RandomFlip' and step.get('prob') == 1 and has_one_way

@@ -1,29 +1,32 @@
 """What a user's MMSegmentation config says, found without touching the data that it names."""
 
-import colorsys
 import copy
-import inspect
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 from mmengine import Config
 from mmengine.utils import import_modules_from_strings
-from mmseg.registry import DATASETS
 
 from mmhcl.errors import InputError
+from mmhcl.io.paths import user_path
 from mmhcl.io.wording import cause, tell
-from mmhcl.seg.configs.pipelines import for_images_only, type_name, without_augmentation
+from mmhcl.seg.configs.dataloaders import dataloader_pipeline
+from mmhcl.seg.configs.pipelines import for_images_only, without_augmentation
+from mmhcl.seg.configs.spelling import with_tuples, with_type_names
+from mmhcl.seg.configs.steps import type_name
+
+_STACK = ('mmseg', 'mmcv', 'mmengine', 'torch')
+# The settings whose classes mmhcl builds.
+_BUILT = ('model', 'data_preprocessor', '_dataloader', '_pipeline')
 
 
 def load_config(path: str | os.PathLike, cfg_options: Mapping | None = None) -> Config:
     """Read a config, apply ``cfg_options``, and import its ``custom_imports``."""
-    path = Path(path)
-    if not path.is_file():
-        fault = 'is a folder, not a file' if path.is_dir() else 'does not exist'
+    path = user_path(path)
+    if not os.path.isfile(path):
+        fault = 'is a folder, not a file' if os.path.isdir(path) else 'does not exist'
         raise InputError(f'The config {path} {fault}.')
     if path.suffix not in ('.py', '.json', '.yaml', '.yml'):
         raise InputError(
@@ -31,7 +34,7 @@ def load_config(path: str | os.PathLike, cfg_options: Mapping | None = None) -> 
             'The config comes first, then the checkpoint.'
         )
     try:
-        cfg = Config.fromfile(str(path), import_custom_modules=False)
+        cfg = _read(path)
     except Exception as error:  # a config is a program
         raise InputError(f'Cannot read the config {path}: {cause(error)}') from error
     try:
@@ -42,10 +45,14 @@ def load_config(path: str | os.PathLike, cfg_options: Mapping | None = None) -> 
     if not isinstance(cfg.get('model'), dict) or 'type' not in cfg.model:
         raise InputError(f'The config {path} has no model = dict(type=...).')
     for pipeline in [*_test_pipelines(cfg), _train_pipeline(cfg)]:
-        if not all(isinstance(step, Mapping) for step in pipeline):
+        if not isinstance(pipeline, list | tuple) or not all(
+            isinstance(step, Mapping) for step in pipeline
+        ):
             raise InputError(f'In the config {path}, {pipeline} is not a list of dict(type=...).')
     import_custom_modules(cfg, path)
     cfg.default_scope = cfg.get('default_scope') or 'mmseg'
+    for key in [key for key in cfg if str(key).endswith(_BUILT)]:
+        cfg[key] = with_tuples(cfg[key])
     if cfg.model.get('data_preprocessor') is None and cfg.get('data_preprocessor') is not None:
         cfg.model.data_preprocessor = copy.deepcopy(cfg.data_preprocessor)
     if 'data' in cfg and 'img_norm_cfg' in cfg and cfg.model.get('data_preprocessor') is None:
@@ -69,27 +76,6 @@ def image_pipeline(cfg: Config) -> list[dict]:
     return [dict(type='LoadImageFromFile')]
 
 
-def class_info(cfg: Config, checkpoint_meta: Mapping | None = None) -> dict:
-    """The ``classes`` and ``palette``: from the checkpoint, else the config, else made up."""
-    meta = checkpoint_meta or {}
-    sources = [
-        meta.get('dataset_meta'),
-        dict(classes=meta.get('CLASSES'), palette=meta.get('PALETTE')),  # mmseg 0.x
-        *_config_metainfos(cfg),
-    ]
-    infos = [source for source in sources if isinstance(source, Mapping)]
-    namings = [names for info in infos if (names := _names(info.get('classes')))]
-    count = _num_classes(cfg.model.get('decode_head')) or (len(namings[0]) if namings else None)
-    if count is None:
-        raise InputError("Cannot tell the model's classes: set num_classes in its decode_head.")
-    count = max(count, 2)  # one sigmoid channel tells two classes apart
-
-    numbered = [f'class_{index}' for index in range(count)]
-    classes = next((names for names in namings if len(names) == count), numbered)
-    palettes = (_palette(info, classes) for info in infos)
-    return dict(classes=classes, palette=next(filter(None, palettes), _distinct_colours(count)))
-
-
 def training_crop(cfg: Config) -> tuple[int, int] | None:
     """The (h, w) that the model was trained on, if the config tells."""
     sizes = [step.get('crop_size') for step in _train_pipeline(cfg)]
@@ -109,40 +95,10 @@ def training_scales(cfg: Config) -> tuple[float, float] | None:
     return None
 
 
-def reduces_zero_label(cfg: Config, checkpoint_meta: Mapping | None = None) -> bool:
-    """Whether label 0 means 'ignore' in the model's dataset, and its classes start at 1."""
-    dataset = main_dataset(cfg)
-    if dataset.get('reduce_zero_label') is not None:
-        return bool(dataset['reduce_zero_label'])
-    for pipeline in [*_test_pipelines(cfg), _train_pipeline(cfg)]:
-        for step in pipeline:
-            if step.get('reduce_zero_label') is not None:
-                return bool(step['reduce_zero_label'])
-    for cls in getattr(dataset_class(dataset), '__mro__', ()):
-        parameter = inspect.signature(cls.__init__).parameters.get('reduce_zero_label')
-        if parameter is not None:
-            return parameter.default is True
-    return bool(((checkpoint_meta or {}).get('dataset_meta') or {}).get('reduce_zero_label'))
-
-
-def main_dataset(cfg: Config) -> dict:
-    """The test dataset's config, inside any wrappers; else the validation or the training one's."""
-    return next(_datasets(cfg), {})
-
-
-def dataset_class(dataset: Mapping) -> Any:
-    """The class that a dataset's config names, if it is registered."""
-    kind = dataset.get('type')
-    return DATASETS.get(kind) if isinstance(kind, str) else kind
-
-
 def import_custom_modules(cfg: Config, path: Path) -> None:
     if not cfg.get('custom_imports'):
         return
-    # An installed command, unlike `python train.py`, has no project folder on its path.
-    folders = [os.getcwd(), str(path.absolute().parent), *cfg.get('import_folders', [])]
-    cfg.import_folders = list(dict.fromkeys(folders))
-    sys.path.extend(folder for folder in dict.fromkeys(folders) if folder not in sys.path)
+    cfg.import_folders = _search_beside(path, cfg.get('import_folders', []))
     try:
         import_modules_from_strings(**cfg.custom_imports)
     except Exception as error:
@@ -152,78 +108,34 @@ def import_custom_modules(cfg: Config, path: Path) -> None:
         ) from error
 
 
-def _nested_datasets(cfg: Config, split: str) -> list[dict]:
-    """A dataloader's dataset, then the first one inside each wrapper."""
-    chain = []
-    node = cfg.get(f'{split}_dataloader')
-    while node:
-        if isinstance(node, list | tuple):
-            node = node[0]
-        node = node.get('dataset') or node.get('datasets')
-        if node:
-            chain.append(node[0] if isinstance(node, list | tuple) else node)
-    return chain
+def _read(path: Path) -> Config:
+    """The config in the usual style, even if it is in the new one that imports its classes."""
+    # mmengine imports a class at its first use, but looks for its module as it reads.
+    _search_beside(path, [])
+    read = Config.fromfile(str(path), import_custom_modules=False)
+    modules: list[str] = []
+    settings = {key: with_type_names(read[key], modules) for key in read.to_dict()}
+    if own := [name for name in dict.fromkeys(modules) if name.partition('.')[0] not in _STACK]:
+        imports = settings.setdefault('custom_imports', {}).get('imports') or []
+        listed = [imports] if isinstance(imports, str) else imports
+        settings['custom_imports']['imports'] = [*listed, *own]
+    return Config(settings, read.text, read.filename, read.env_variables)
 
 
-def _datasets(cfg: Config) -> Iterator[dict]:
-    for split in ('test', 'val', 'train'):
-        yield from _nested_datasets(cfg, split)[-1:]
-
-
-def _dataloader_pipeline(cfg: Config, split: str) -> list[dict]:
-    # A wrapper such as MultiImageMixDataset goes on from its dataset's pipeline.
-    chain = reversed(_nested_datasets(cfg, split))
-    return [step for dataset in chain for step in dataset.get('pipeline') or []]
+def _search_beside(path: Path, more: list[str]) -> list[str]:
+    """An installed command, unlike `python train.py`, has no project folder on its path."""
+    folders = list(dict.fromkeys([os.getcwd(), str(path.absolute().parent), *more]))
+    sys.path.extend([folder for folder in folders if folder not in sys.path])
+    return folders
 
 
 def _test_pipelines(cfg: Config) -> list[list[dict]]:
     """In order of trust: a dataloader's is what mmseg's ``tools/test.py`` runs."""
-    named = [cfg.get(f'{name}_pipeline') or [] for name in ('test', 'val', 'tta')]
-    return [_dataloader_pipeline(cfg, 'test'), _dataloader_pipeline(cfg, 'val'), *named]
+    used = [dataloader_pipeline(cfg, split) for split in ('test', 'val')]
+    if any(used):
+        return used
+    return [cfg.get(f'{name}_pipeline') or [] for name in ('test', 'val', 'tta')]
 
 
 def _train_pipeline(cfg: Config) -> list[dict]:
-    return _dataloader_pipeline(cfg, 'train') or cfg.get('train_pipeline') or []
-
-
-def _config_metainfos(cfg: Config) -> Iterator[Any]:
-    for dataset in _datasets(cfg):
-        yield dataset.get('metainfo')
-        yield getattr(dataset_class(dataset), 'METAINFO', None)
-    yield cfg.get('metainfo')
-    yield getattr(dataset_class(dict(type=cfg.get('dataset_type'))), 'METAINFO', None)
-
-
-def _num_classes(head: Any) -> int | None:
-    """Of the last head in a cascade, or of the innermost heads, as in K-Net."""
-    if isinstance(head, Mapping):
-        return head.get('num_classes') or _num_classes(list(head.values()))
-    if isinstance(head, list | tuple):
-        return next(filter(None, map(_num_classes, reversed(head))), None)
-    return None
-
-
-def _names(classes: Any) -> list[str]:
-    is_sequence = isinstance(classes, list | tuple | np.ndarray)
-    return [str(name) for name in classes] if is_sequence else []
-
-
-def _palette(info: Mapping, classes: list[str]) -> list[list[int]] | None:
-    try:
-        colours = np.array(info.get('palette'), dtype=np.int64)
-    except (TypeError, ValueError):
-        return None
-    if colours.ndim != 2 or colours.shape[1] != 3 or colours.min() < 0 or colours.max() > 255:
-        return None
-    names = _names(info.get('classes'))
-    if names != classes and len(names) == len(colours) and set(classes) <= set(names):
-        colours = colours[[names.index(name) for name in classes]]  # a subset of a dataset's
-    return colours.tolist() if len(colours) == len(classes) else None
-
-
-def _distinct_colours(count: int) -> list[list[int]]:
-    golden = (5**0.5 - 1) / 2
-    shades = (
-        (index * golden % 1, 0.9 - index % 2 * 0.3, 1 - index % 3 * 0.2) for index in range(count)
-    )
-    return [[round(255 * part) for part in colorsys.hsv_to_rgb(*shade)] for shade in shades]
+    return dataloader_pipeline(cfg, 'train') or cfg.get('train_pipeline') or []

@@ -18,17 +18,20 @@ from torch.utils.data import Dataset
 
 from mmhcl.errors import InputError
 from mmhcl.io.array_cache import ArrayCache, read_window
-from mmhcl.io.checkpoint import file_sha256
+from mmhcl.io.changes import ChangedInput, WatchedFile
 from mmhcl.io.headers import Header, read_header
 from mmhcl.io.images import ImageFile, UnreadableImage, find_images
-from mmhcl.io.label_lookalikes import check_for_labels, looks_like_labels
+from mmhcl.io.label_lookalikes import looks_like_labels, refuse_labels, warn_of_labels
 from mmhcl.io.masks import NoData
+from mmhcl.io.paths import user_path
 from mmhcl.io.progress import track
 from mmhcl.io.wording import abridge, warn
 from mmhcl.seg.data.reader import TILE_SIDE, ImageReader, LoadedImage
 
 # Tiles are always cached. Other images of several windows are, until they fill this much disk.
 CACHE_BUDGET = 2 << 30
+# The rest decode quickly, and are cached only so that a run outlives the loss of their files.
+SPARE_BUDGET = 1 << 29
 _LARGE_IMAGE_LOCK = threading.Lock()
 
 
@@ -39,7 +42,7 @@ class _Survey:
     shape: tuple[int, int]
     kind: tuple[int, str]  # its bands and their type
     windows: list[tuple[int, int, int, int]]  # top, bottom, left, right
-    digest: str
+    sources: list[WatchedFile]  # the image, then any ignore mask
     shrinkage: float
     is_flat: bool
     cached: tuple[Path, ...]
@@ -80,7 +83,8 @@ class TargetImages(Dataset):
         self.files: list[ImageFile] = []
         self.skipped: list[dict] = []
         self._cache = ArrayCache(cache_dir)
-        self._cache_room = CACHE_BUDGET
+        self._cache_room, self._spare_room = CACHE_BUDGET, SPARE_BUDGET
+        self._reported: set[int] = set()  # images whose change has been told
         self._last_read: tuple[int, LoadedImage] | None = None
 
         files, surveys = self._find(images), []
@@ -99,6 +103,7 @@ class TargetImages(Dataset):
         self._windows = np.array(
             [(number, *box) for number, survey in enumerate(surveys) for box in survey.windows]
         )
+        self._sources = [survey.sources for survey in surveys]
         self._cached = {number: one.cached for number, one in enumerate(surveys) if one.cached}
 
     def __len__(self) -> int:
@@ -113,6 +118,11 @@ class TargetImages(Dataset):
         return dict(
             inputs=torch.from_numpy(inputs), valid=torch.from_numpy(valid.copy()), index=index
         )
+
+    @property
+    def paths(self) -> list[Path]:
+        """Every image and ignore mask that is read."""
+        return [source.path for sources in self._sources for source in sources]
 
     def name(self, index: int) -> str:
         """The name of the image that a window is from."""
@@ -129,17 +139,31 @@ class TargetImages(Dataset):
         if number in self._cached:
             with suppress(FileNotFoundError):  # someone cleared the cache: slower, but right
                 pixels, *valid = (read_window(path, window) for path in self._cached[number])
+                if number not in self._reported and (change := self._change(number)):
+                    self._reported.add(number)
+                    warn(f'{change}. The run goes on with the copy that it made then.')
                 return pixels, valid[0] if valid else None
         last = self._last_read
         if last is None or last[0] != number:
-            last = self._last_read = number, self.reader.read(self.files[number])
+            last = self._last_read = number, self._read_again(number)
         image = last[1]
+        return image.pixels[window], None if image.valid is None else image.valid[window]
+
+    def _read_again(self, number: int) -> LoadedImage:
+        try:
+            image = self.reader.read(self.files[number])
+        finally:  # afterwards, to cover the reading itself
+            if change := self._change(number):
+                raise ChangedInput(f'{change}. Put it back, and go on with --resume.')
         if image.pixels.shape[:2] != tuple(self._shapes[number]):
             raise InputError(
-                f'{self.files[number].path} has changed size since the run began, or the '
-                "config's test pipeline is random."
+                f"The config's test pipeline is random: it gives {self.files[number].path} "
+                'another size each time.'
             )
-        return image.pixels[window], None if image.valid is None else image.valid[window]
+        return image
+
+    def _change(self, number: int) -> str | None:
+        return next(filter(None, (source.change() for source in self._sources[number])), None)
 
     def _find(self, images: str | os.PathLike) -> list[ImageFile]:
         files = find_images(images)
@@ -164,12 +188,14 @@ class TargetImages(Dataset):
         """Decode an image once. Returns what to keep of it, or the reason to skip it."""
         header = Header()
         with suppress(OSError):  # the reader names the fault
-            header = read_header(file.path) if file.path.is_file() else header
+            header = read_header(file.path) if os.path.isfile(file.path) else header
         with _LARGE_IMAGE_LOCK if math.prod(header.size) > TILE_SIDE**2 else nullcontext():
             try:
                 return self._describe(file, header, self.reader.read(file))
             except UnreadableImage as error:
                 return error.reason
+            except FileNotFoundError:
+                return 'it vanished while it was checked'
 
     def _describe(self, file: ImageFile, header: Header, image: LoadedImage) -> _Survey | str:
         height, width, bands = image.pixels.shape
@@ -181,22 +207,30 @@ class TargetImages(Dataset):
         ]
         if not windows:
             return 'every pixel is under the ignore mask or is nodata'
-        cached: tuple[Path, ...] = ()
-        if image.is_tile or (len(windows) > 2 and image.pixels.nbytes <= self._cache_room):
-            self._cache_room -= image.pixels.nbytes
-            arrays = [image.pixels] if image.valid is None else [image.pixels, image.valid]
-            cached = tuple(map(self._cache.store, arrays))
+        masks = [self.reader.masks.path_for(file)] if self.reader.masks else []
         # to_float32 would hide a mix of 8-bit and 16-bit files.
         trust_header = self.reader.keeps_stored_type and header != Header()
         return _Survey(
             shape=(height, width),
             kind=(bands, header.sample_type if trust_header else image.pixels.dtype.name),
             windows=windows,
-            digest=file_sha256(file.path),
+            sources=[WatchedFile(path) for path in (file.path, *masks)],
             shrinkage=image.original_shape[0] / height,
-            is_flat=looks_like_labels(image.pixels),
-            cached=cached,
+            is_flat=looks_like_labels(image.pixels[image.placement.window]),
+            cached=self._keep(image, len(windows)),
         )
+
+    def _keep(self, image: LoadedImage, windows: int) -> tuple[Path, ...]:
+        arrays = [image.pixels] if image.valid is None else [image.pixels, image.valid]
+        size = sum(array.nbytes for array in arrays)
+        if image.is_tile or (windows > 2 and size <= self._cache_room):
+            self._cache_room -= size
+            return tuple(map(self._cache.store, arrays))
+        if size <= self._spare_room:
+            self._spare_room -= size
+            with suppress(InputError):  # a spare copy is not worth a run
+                return tuple(map(self._cache.store, arrays))
+        return ()
 
     def _report(self, images: str | os.PathLike, surveys: list[_Survey]) -> None:
         """Say what was skipped, and stop if what is left cannot be trained on."""
@@ -207,7 +241,9 @@ class TargetImages(Dataset):
             warn(f'Skipped {fault}.')
 
         is_flat = [survey.is_flat for survey in surveys]
-        check_for_labels(self.files, is_flat, stop=Path(images).expanduser().is_dir())
+        if user_path(images).is_dir():
+            refuse_labels(self.files, is_flat)
+        warn_of_labels(self.files, is_flat)
         pairs = list(zip(self.files, surveys, strict=True))
         kinds = {survey.kind: file.name for file, survey in pairs}
         if len(kinds) > 1:
@@ -226,10 +262,9 @@ class TargetImages(Dataset):
     def _fingerprint(self, surveys: list[_Survey]) -> str:
         digest = hashlib.sha256()
         for file, survey in zip(self.files, surveys, strict=True):
-            digest.update(f'{file.name!a} {survey.digest}\n'.encode())
-        if self.reader.masks is not None:
-            for path in dict.fromkeys(map(self.reader.masks.path_for, self.files)):
-                digest.update(file_sha256(path).encode())
+            digest.update(f'{file.name!a} {survey.sources[0].digest}\n'.encode())
+        masks = {mask.path: mask.digest for survey in surveys for mask in survey.sources[1:]}
+        digest.update(''.join(masks.values()).encode())
         if self.reader.nodata is not None:
             digest.update(repr(self.reader.nodata.tolist()).encode())
         return digest.hexdigest()

@@ -7,20 +7,22 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from mmcv.transforms import LoadImageFromFile, Pad
-from mmseg.registry import TRANSFORMS
+from mmcv.transforms import LoadImageFromFile
 
 from mmhcl.errors import InputError
 from mmhcl.io.bit_depth import check_16_bit_range, refuse_narrowing
-from mmhcl.io.headers import Header, read_header
+from mmhcl.io.headers import Header, check_size, read_header
 from mmhcl.io.images import ImageFile, UnreadableImage, is_medical
-from mmhcl.io.masks import IgnoreMasks, NoData, fill_empty, find_empty, parse_nodata, resize_mask
+from mmhcl.io.masks import IgnoreMasks, NoData, fill_empty, find_empty, parse_nodata
 from mmhcl.io.wording import cause, tell
+from mmhcl.seg.configs.steps import build_step, is_stock, with_blank_label
+from mmhcl.seg.data.moves import MoveFinder
+from mmhcl.seg.data.placement import Placement
 
-MAX_PIXELS = 16_384**2
 # An image with both sides above TILE_SIDE, or more than TILE_PIXELS, is a tile.
 TILE_SIDE = 4_000
 TILE_PIXELS = 32_000_000
+_META_KEYS = ('img_path', 'img_shape', 'pad_shape', 'scale_factor')
 
 
 @dataclass
@@ -31,6 +33,8 @@ class LoadedImage:
     valid: np.ndarray | None  # H x W, bool; None when every pixel counts
     original_shape: tuple[int, int]
     is_tile: bool  # so large that it keeps its own scale, and must be handled in windows
+    placement: Placement  # where the pipeline has put the file's pixels
+    meta: dict  # what else the model would be told
 
 
 class ImageReader:
@@ -48,7 +52,7 @@ class ImageReader:
         ignore_mask: str | os.PathLike | None = None,
         nodata: NoData | None = None,
     ) -> None:
-        self.transforms = [_build(step) for step in pipeline or [dict(type='LoadImageFromFile')]]
+        self.transforms = list(map(build_step, pipeline or [dict(type='LoadImageFromFile')]))
         self.masks = None if ignore_mask is None else IgnoreMasks(ignore_mask)
         self.nodata = None if nodata is None else parse_nodata(nodata)
 
@@ -62,6 +66,7 @@ class ImageReader:
         self.keeps_stored_type = self.has_stock_loader and not self._gives_8_bits
         self._resizes = any(map(_is_resize, self.transforms[1:]))
         self._has_told_of_tiles = False
+        self._moves = MoveFinder()
 
     def read(self, file: ImageFile) -> LoadedImage:
         """Read one image. ``UnreadableImage`` concerns it alone; ``InputError`` ends a run."""
@@ -69,7 +74,7 @@ class ImageReader:
         results, remaining = self._load(file)
         pixels = _with_bands(file, results['img'])
         shape = pixels.shape[0], pixels.shape[1]
-        _check_size(file, shape)
+        check_size(file.path, shape)
         if header.sample_type == 'uint16':
             check_16_bit_range(file.path, pixels, check_clipping=self._gives_8_bits)
 
@@ -87,17 +92,28 @@ class ImageReader:
         if is_tile:
             remaining = [transform for transform in remaining if not _is_resize(transform)]
             self._tell_of_tile(file, shape)
-        pixels, valid = _transform(file, results, remaining, valid)
-        return LoadedImage(pixels, valid, shape, is_tile)
+
+        placement = Placement.whole(shape)
+        for transform in remaining:
+            before = np.asarray(results['img']).shape
+            results = _apply(transform, results, file)
+            move = self._moves.find(transform, before, _with_bands(file, results['img']).shape)
+            placement, valid = placement.then(move), move.carry(valid)
+        valid = None if valid is None or valid.all() else valid
+        meta = {key: results[key] for key in _META_KEYS if key in results}
+        meta['img_shape'] = tuple(meta.get('img_shape', placement.after)[:2])  # less any bands
+        return LoadedImage(
+            _with_bands(file, results['img']), valid, shape, is_tile, placement, meta
+        )
 
     def _check_header(self, file: ImageFile) -> Header:
-        if not file.path.is_file():
+        if not os.path.isfile(file.path):
             raise UnreadableImage('it is missing, or is a broken link', file.path)
         try:
             header = read_header(file.path)
         except OSError as error:
             raise UnreadableImage(error.strerror or cause(error), file.path) from error
-        _check_size(file, header.size)
+        check_size(file.path, header.size)
         if header.is_truncated:  # some builds of OpenCV would fill the rest with grey
             raise UnreadableImage('the JPEG is truncated', file.path)
         if header.is_stack and self._gives_bgr:
@@ -111,7 +127,11 @@ class ImageReader:
 
     def _load(self, file: ImageFile) -> tuple[dict, list[Callable]]:
         """Run the pipeline until there is an image. Returns that and the transforms left."""
-        results: Any = dict(img_path=str(file.path), seg_fields=[])
+        # For a loader that insists on reading a label as well, the image stands in.
+        path = str(file.path)
+        results: Any = dict(
+            img_path=path, seg_map_path=path, seg_fields=[], reduce_zero_label=False, label_map=None
+        )
         remaining = list(self.transforms)
         try:
             while remaining and results is not None and results.get('img') is None:
@@ -128,9 +148,12 @@ class ImageReader:
                     'config a loader for this format.'
                 ) from error
             raise UnreadableImage(self._reason(file, error), file.path) from error
-        return results, remaining
+        results.pop('gt_seg_map', None)
+        return {**results, 'seg_fields': []}, remaining
 
     def _reason(self, file: ImageFile, error: Exception) -> str:
+        if not os.path.isfile(file.path):
+            return 'it has vanished'
         if file.path.stat().st_size == 0:
             return 'the file is empty'
         name = type(self.transforms[0]).__name__
@@ -152,26 +175,8 @@ class ImageReader:
             )
 
 
-def _build(step: dict) -> Any:
-    try:
-        return TRANSFORMS.build(step)
-    except Exception as error:
-        raise InputError(
-            f"Cannot build {step.get('type')} of the config's pipeline: {cause(error)}"
-        ) from error
-
-
 def _is_resize(transform: Callable) -> bool:
     return any('Resize' in cls.__name__ for cls in type(transform).__mro__)
-
-
-def _check_size(file: ImageFile, shape: tuple[int, int]) -> None:
-    if math.prod(shape) > MAX_PIXELS:
-        side = math.isqrt(MAX_PIXELS)
-        raise InputError(
-            f'{file.path} is {shape[1]}x{shape[0]}, past the limit of {MAX_PIXELS:,} pixels '
-            f'({side}x{side}). Cut it into smaller tiles, for example with gdal_retile.'
-        )
 
 
 def _with_bands(file: ImageFile, image: Any) -> np.ndarray:
@@ -186,25 +191,13 @@ def _with_bands(file: ImageFile, image: Any) -> np.ndarray:
     return pixels if pixels.ndim == 3 else pixels[..., None]
 
 
-def _transform(
-    file: ImageFile, results: dict, transforms: list[Callable], valid: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray | None]:
-    if valid is None and any(isinstance(transform, Pad) for transform in transforms):
-        valid = np.ones(results['img'].shape[:2], bool)
-    if valid is not None:
-        # As a label map it follows every resize, crop and pad.
-        results.update(gt_seg_map=valid.view(np.uint8), seg_fields=['gt_seg_map'])
-    for transform in transforms:
-        try:
-            results = transform(results)
-            image = results['img']
-        except Exception as error:
-            raise InputError(
-                f"{type(transform).__name__} of the config's test pipeline failed on {file.path}, "
-                f'which is read without labels: {cause(error)}'
-            ) from error
-        _with_bands(file, image)
-    pixels = _with_bands(file, results['img'])
-    if valid is not None:
-        valid = resize_mask(results['gt_seg_map'] == 1, pixels.shape[:2])
-    return pixels, None if valid is None or valid.all() else valid
+def _apply(transform: Callable, results: dict, file: ImageFile) -> dict:
+    try:
+        results = transform(results if is_stock(transform) else with_blank_label(results))
+        results.pop('gt_seg_map', None)
+        return {**results, 'img': results['img'], 'seg_fields': []}
+    except Exception as error:
+        raise InputError(
+            f"{type(transform).__name__} of the config's test pipeline failed on {file.path}, "
+            f'which is read without labels: {cause(error)}'
+        ) from error

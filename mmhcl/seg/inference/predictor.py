@@ -15,8 +15,9 @@ from torch.nn import functional as F
 from mmhcl.errors import InputError
 from mmhcl.io.checkpoint import load_strictly
 from mmhcl.io.images import ImageFile
-from mmhcl.io.wording import cause, tell
-from mmhcl.seg.configs.reading import class_info, image_pipeline, training_crop
+from mmhcl.io.wording import cause, tell, warn
+from mmhcl.seg.configs.classes import class_info
+from mmhcl.seg.configs.reading import image_pipeline, training_crop
 from mmhcl.seg.data.reader import ImageReader, LoadedImage
 from mmhcl.seg.inference.windows import slide
 from mmhcl.seg.models.segmentors import build_segmentor
@@ -35,7 +36,7 @@ class Predictor:
     ):
         self.model: Any = build_segmentor(cfg.model)
         self.meta = load_strictly(self.model, checkpoint)
-        info = class_info(cfg, self.meta)
+        info = class_info(cfg, self.meta, self.model)
         self.model.to(device).eval()
         self.model.test_cfg = ConfigDict({'mode': 'whole', **(cfg.model.get('test_cfg') or {})})
         self.classes: list[str] = info['classes']
@@ -46,13 +47,18 @@ class Predictor:
         self._dtype = np.min_scalar_type(len(self.classes) - 1)
 
     def predict(self, file: ImageFile) -> np.ndarray:
-        """The HxW class indices of an image, at its original size."""
+        """The HxW class indices of an image, at its original size.
+
+        Where the pipeline crops, they cover only ``placement.region`` of the loaded image.
+        """
         return self.segment(self.reader.read(file))
 
     def segment(self, image: LoadedImage) -> np.ndarray:
         """:meth:`predict`, for an image that ``reader`` has already read."""
         try:
-            return self._segment(image)
+            if image.placement.is_cropped:
+                _announce_crop()
+            return image.placement.turn_back(self._segment(image))
         except (RuntimeError, AssertionError) as error:  # wrong bands or size, memory, an operator
             height, width, bands = image.pixels.shape
             raise InputError(
@@ -62,23 +68,37 @@ class Predictor:
 
     @torch.no_grad()
     def _segment(self, image: LoadedImage) -> np.ndarray:
-        pixels, (height, width) = image.pixels, image.original_shape
-        channels = self.model.out_channels
+        """The classes of the image without its padding, the way up that the model sees it."""
+        pixels, window = image.pixels, image.placement.window
+        channels, (height, width) = self.model.out_channels, image.placement.turned_size
         if image.is_tile or channels * pixels.shape[0] * pixels.shape[1] > MAX_WHOLE_LOGITS:
-            mask = self._segment_in_windows(pixels)
+            mask = self._segment_in_windows(pixels, image.valid)[window]
             if mask.shape != (height, width):
                 mask = cv2.resize(mask, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
             return mask
         if channels > 1 and channels * height * width > MAX_WHOLE_LOGITS:
-            return self._enlarge_by_class(self._logits(pixels), (height, width))
-        result = self.model.test_step(_batch(pixels, (height, width)))[0]
+            logits = self._logits(pixels, image.valid)[:, window[0], window[1]]
+            return self._enlarge_by_class(logits, (height, width))
+        if image.placement.is_padded:
+            logits = self._logits(pixels, image.valid)[None, :, window[0], window[1]]
+            sample = SegDataSample(metainfo=dict(ori_shape=(height, width)))
+            result = self.model.postprocess_result(logits, [sample])[0]
+        else:
+            result = self.model.test_step(_batch(pixels, image.meta, ori_shape=(height, width)))[0]
         self._refuse_nan(result.seg_logits.data)
         return self._to_mask(result.pred_sem_seg.data[0])
 
-    def _logits(self, pixels: np.ndarray) -> Tensor:
-        """The logits that ``test_step`` would resize, without the padding at right and bottom."""
+    def _logits(self, pixels: np.ndarray, valid: np.ndarray | None = None) -> Tensor:
+        """The logits that ``test_step`` would resize, without the preprocessor's padding."""
         height, width = pixels.shape[:2]
-        batch = self.model.data_preprocessor(_batch(pixels, (height, width)), False)
+        preprocessor = self.model.data_preprocessor
+        batch = preprocessor(_batch(pixels, {}, ori_shape=(height, width)), False)
+        if valid is not None:
+            # Black padding becomes the preprocessor's, which is what training showed the model.
+            padding = torch.from_numpy(~valid & ~pixels.any(2)).to(batch['inputs'].device)
+            batch['inputs'][..., :height, :width].masked_fill_(
+                padding, getattr(preprocessor, 'pad_val', 0)
+            )
         logits = self.model.inference(batch['inputs'], [batch['data_samples'][0].metainfo])
         self._refuse_nan(logits)
         return logits[0, :, :height, :width]
@@ -90,7 +110,7 @@ class Predictor:
                 'all finite.'
             )
 
-    def _segment_in_windows(self, pixels: np.ndarray) -> np.ndarray:
+    def _segment_in_windows(self, pixels: np.ndarray, valid: np.ndarray | None) -> np.ndarray:
         if self.model.test_cfg.mode == 'slide':
             crop, stride = self.model.test_cfg.crop_size, self.model.test_cfg.stride
         else:
@@ -99,8 +119,11 @@ class Predictor:
             _announce_windows(crop)
         mask = np.empty(pixels.shape[:2], self._dtype)
         shape = (self.model.out_channels, *pixels.shape[:2])
-        blocks = slide(lambda rows, cols: self._logits(pixels[rows, cols]), shape, crop, stride)
-        for rows, columns, logits in blocks:
+
+        def window_logits(*window: slice) -> Tensor:
+            return self._logits(pixels[window], None if valid is None else valid[window])
+
+        for rows, columns, logits in slide(window_logits, shape, crop, stride):
             if len(logits) == 1:
                 classes = logits[0].sigmoid() > self.model.decode_head.threshold
             else:
@@ -124,11 +147,16 @@ class Predictor:
         return classes.cpu().numpy().astype(self._dtype)
 
 
-def _batch(pixels: np.ndarray, original_shape: tuple[int, int]) -> dict:
+def _batch(pixels: np.ndarray, meta: dict, ori_shape: tuple[int, int]) -> dict:
     """What a dataloader makes of ``PackSegInputs``' result."""
     inputs = torch.from_numpy(pixels.transpose(2, 0, 1).copy())
-    sample = SegDataSample(metainfo=dict(ori_shape=original_shape, img_shape=pixels.shape[:2]))
+    sample = SegDataSample(metainfo={'img_shape': pixels.shape[:2], **meta, 'ori_shape': ori_shape})
     return dict(inputs=[inputs], data_samples=[sample])
+
+
+@cache
+def _announce_crop() -> None:
+    warn("The config's test pipeline crops the images. The rest is neither predicted nor scored.")
 
 
 @cache  # said once, not for each image

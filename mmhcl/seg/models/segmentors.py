@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterable, Iterator, Mapping
+from types import MethodType
 from typing import Any
 
 import torch
@@ -14,7 +15,9 @@ from torch.nn import functional as F
 from mmhcl.errors import InputError
 from mmhcl.norms import evaluating
 from mmhcl.seg.adapters import HEAD_ADAPTERS, decode_heads, dense_forward, final_head
+from mmhcl.seg.configs.steps import type_name
 
+_LOADERS_OF_WEIGHTS = ('Pretrained', 'PretrainedInit', 'Pretrained_Part')
 _MASK_CLASSIFIER = 'predicts a set of masks, not logits for each pixel'
 # Class name: (the model's name, why it can't be adapted).
 _REFUSED = {
@@ -31,7 +34,7 @@ _REFUSED = {
 def build_segmentor(model_cfg: Mapping) -> nn.Module:
     """Build the stock model with no pretrained weights, and BatchNorm in place of SyncBN.
 
-    Its ``state_dict`` has the stock keys. ``model_cfg`` is left as it was.
+    Its ``state_dict`` has the stock keys, and hides none. ``model_cfg`` is left as it was.
     """
     _refuse(name for name in _type_names(model_cfg) if name == 'VPD')
     with DefaultScope.overwrite_default_scope('mmseg'):
@@ -41,7 +44,11 @@ def build_segmentor(model_cfg: Mapping) -> nn.Module:
             raise InputError(
                 f"The config's model can't be built. {type(error).__name__}: {error}"
             ) from error
-    return revert_sync_batchnorm(segmentor)
+    segmentor = revert_sync_batchnorm(segmentor)
+    for module in segmentor.modules():
+        if type(module).state_dict is not nn.Module.state_dict or module._state_dict_hooks:
+            module.state_dict = MethodType(_whole_state_dict, module)
+    return segmentor
 
 
 def check_adaptable_config(model_cfg: Mapping) -> None:
@@ -92,6 +99,19 @@ def _check_logits_are_stock(segmentor: Any, images: Tensor) -> None:
         )
 
 
+def _whole_state_dict(module: nn.Module, *args: Any, prefix: str = '', **options: Any) -> dict:
+    """For a class that leaves out its frozen weights, as Rein's does. Copies need them all."""
+    state = nn.Module.state_dict(module, *args, prefix=prefix, **options)
+    saved = {value.data_ptr() for value in state.values() if torch.is_tensor(value)}
+    for name, part in module.named_modules():  # a hook may have taken them out too
+        own: dict[str, Any] = {}
+        part._save_to_state_dict(own, f'{prefix}{name}.' if name else prefix, False)
+        for key, value in own.items():
+            if torch.is_tensor(value) and value.data_ptr() not in saved:
+                state.setdefault(key, value)
+    return state
+
+
 def _refuse(class_names: Iterable[str]) -> None:
     found = set(class_names) - set(HEAD_ADAPTERS.module_dict)
     for class_name, (model, reason) in _REFUSED.items():
@@ -102,8 +122,7 @@ def _refuse(class_names: Iterable[str]) -> None:
 def _type_names(cfg: Any) -> Iterator[str]:
     """Every ``type`` in a config, without its scope."""
     if isinstance(cfg, Mapping):
-        if kind := cfg.get('type'):
-            yield str(getattr(kind, '__name__', kind)).rpartition('.')[2]
+        yield type_name(cfg)
         cfg = list(cfg.values())
     if isinstance(cfg, list | tuple):
         for item in cfg:
@@ -129,7 +148,7 @@ def _without_pretrained(cfg: Any) -> Any:
 
 
 def _loads_weights(cfg: Any) -> bool:
-    return isinstance(cfg, Mapping) and cfg.get('type') in ('Pretrained', 'Pretrained_Part')
+    return isinstance(cfg, Mapping) and type_name(cfg) in _LOADERS_OF_WEIGHTS
 
 
 def _default_of(argument: str, kind: Any) -> Any:

@@ -1,0 +1,52 @@
+"""Output folders: one writer at a time, and never taken for input."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from mmhcl.errors import InputError
+from mmhcl.io.atomic import write_text
+
+#: The file that keeps a folder of results out of any search for images from above it.
+RESULTS_MARK = '.mmhcl-results'
+
+
+def mark_as_results(folder: Path) -> None:
+    write_text(folder / RESULTS_MARK, 'mmhcl wrote this folder, and takes no images from it.\n')
+
+
+def check_writable(folder: Path) -> None:
+    """Stop unless the folder is writable, or can be made."""
+    existing = next(path for path in (folder / '_').absolute().parents if os.path.lexists(path))
+    if not os.path.isdir(existing) or not os.access(existing, os.W_OK):
+        raise InputError(f"Can't write to {folder}: {existing} is not a writable folder.")
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other runs out of a folder. The system drops the lock of a process that is killed."""
+    if os.path.isfile(folder):
+        raise InputError(f'The output folder {folder} is a file, not a writable folder.')
+    check_writable(folder)
+    new = [path for path in (folder, *folder.parents) if not os.path.lexists(path)]
+    lock = FileLock(folder / '.mmhcl-lock')
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise InputError(
+            f'Another run is writing to {folder}. Wait for it to end, or use another folder.'
+        ) from None
+    except OSError as error:
+        raise InputError(f"Can't write to {folder}: {error.strerror}.") from error
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # a run that wrote nothing leaves nothing
+            os.unlink(lock.lock_file)
+            for path in new:
+                path.rmdir()
+        lock.release()
