@@ -10,10 +10,19 @@ from .version import __version__
 
 if TYPE_CHECKING:
     from .apis.adapt import adapt
+    from .apis.check import check
     from .apis.evaluate import evaluate
     from .apis.predict import predict
 
-__all__ = ['InputError', '__version__', 'adapt', 'evaluate', 'predict', 'register_all_modules']
+__all__ = [
+    'InputError',
+    '__version__',
+    'adapt',
+    'check',
+    'evaluate',
+    'predict',
+    'register_all_modules',
+]
 
 
 def register_all_modules() -> None:
@@ -24,7 +33,7 @@ def register_all_modules() -> None:
 
 
 def __getattr__(name: str) -> Any:
-    if name in ('adapt', 'evaluate', 'predict'):
+    if name in ('adapt', 'check', 'evaluate', 'predict'):
         register_all_modules()
         return getattr(importlib.import_module(f'{__name__}.apis.{name}'), name)
     raise AttributeError(f'module {__name__!r} has no attribute {name!r}')

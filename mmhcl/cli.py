@@ -76,16 +76,25 @@ def build_parser() -> argparse.ArgumentParser:
         add('--cfg-options', nargs='+', action='extend', metavar='K=V', help='config overrides')
         return add
 
+    def add_teaching(add: Any) -> None:
+        add('--seed', type=int, default=0, metavar='S', help='decides every draw (default: 0)')
+        add('--prior', metavar='NAME|PATH|none', help='DINOv2, by Hugging Face name or folder')
+        add('--scale', type=float, metavar='F', help="factor to the source's (default: searched)")
+        add('--ignore-mask', metavar='PATH', help='a mask or a folder of them; non-zero is ignored')
+        add('--nodata', type=_numbers, metavar='V[,V...]', help='value of empty pixels, or by band')
+
+    add = add_command('check', 'say whether the images have shifted, and what adapt would do')
+    add('--json', metavar='FILE', help='also write the result here')
+    add_teaching(add)
+
     add = add_command('adapt', 'adapt a segmentor to unlabelled images')
     add('--out', required=True, metavar='DIR', help='for adapted.pth, config.py and the report')
     add('--method', default='default', metavar='NAME', help=f'{", ".join(RECIPES)}, or a file')
     add('--iters', type=int, metavar='N', help='length of the run (default: from the images)')
-    add('--seed', type=int, default=0, metavar='S', help='decides every random draw (default: 0)')
     add('--resume', action='store_true', help='go on with the run in DIR')
     add('--overwrite', action='store_true', help='replace an earlier run in DIR')
     add('--amp', action=argparse.BooleanOptionalAction, help='mixed precision (default: on CUDA)')
-    add('--ignore-mask', metavar='PATH', help='a mask or a folder of masks; non-zero is left out')
-    add('--nodata', type=_numbers, metavar='V[,V...]', help='value of empty pixels, or per band')
+    add_teaching(add)
     add('--no-images', action='store_true', help='leave the pictures out of the report')
 
     add = add_command('evaluate', 'score a checkpoint on labelled images')

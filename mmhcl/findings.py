@@ -14,6 +14,11 @@ class Findings:
     curves: dict[str, list[list[float]]] = field(default_factory=dict)  # [iteration, value]
     teachers: list[dict] = field(default_factory=list)
     checked: bool = False  # whether a guard has judged what training made of the model
+    doubts: list[str] = field(default_factory=list)
+    course: str | None = None  # None for a method that decides nothing
+    scale: float = 1.0
+    prior: str | None = None
+    evidence: dict | None = None
 
     def note(self, reason: str) -> None:
         """Tell the user of a decision."""

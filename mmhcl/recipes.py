@@ -18,7 +18,7 @@ def _recipe(method: dict, hooks: list[dict], lr: float | None, iters: int = 100)
     return dict(method=method, custom_hooks=hooks, optimizer=optimizer, iters=iters)
 
 
-DEFAULT = dict(
+DEFAULT_V1: dict[str, Any] = dict(
     _recipe(
         dict(
             type='TaughtHCL',
@@ -48,8 +48,18 @@ DEFAULT = dict(
     ],
 )
 
+TEACHERS = dict(
+    type='TeacherHook',
+    signals=[dict(type=f'{name}Signal') for name in ('Steadiness', 'Certainty', 'Coherence')],
+    rule=dict(type='BurdenRule'),
+    prior=dict(type='DINOv2Prior', name='facebook/dinov2-small', optional=True),
+    scale=None,  # searched
+)
+DEFAULT = dict(DEFAULT_V1, custom_hooks=[TEACHERS, *DEFAULT_V1['custom_hooks'][1:]])
+
 RECIPES: dict[str, dict[str, Any]] = {
     'default': DEFAULT,
+    'default-v1': DEFAULT_V1,
     'hcl': _recipe(dict(type='HCL'), [ADABN, SNAPSHOT], lr=3e-5),
     'hcid': _recipe(dict(type='HCID'), [ADABN, SNAPSHOT], lr=3e-6),
     'hccd': _recipe(dict(type='HCCD'), [ADABN, SNAPSHOT], lr=3e-6),

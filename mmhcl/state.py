@@ -45,6 +45,11 @@ class RunState:
         return self.supervision
 
     @property
+    def moves_statistics(self) -> bool:
+        """Whether the model may take the target's norm statistics."""
+        return not self.stopped and (not self.supervision or self.supervision.moves_statistics)
+
+    @property
     def windows(self) -> list[int]:
         """The indices that training draws from."""
         return sorted(self.supervision.maps if self.supervision else self.sample.order())

@@ -30,9 +30,16 @@ def doubled(array: np.ndarray) -> np.ndarray:
     """The middle of the picture at twice its size."""
     height, width = array.shape[:2]
     middle = array[height // 4 : height * 3 // 4, width // 4 : width * 3 // 4]
-    is_label = array.ndim == 2
-    method = cv2.INTER_NEAREST_EXACT if is_label else cv2.INTER_CUBIC
-    return cv2.resize(middle, None, fx=2, fy=2, interpolation=method)
+    return resized(2)(middle)
+
+
+def resized(factor: float) -> Edit:
+    def edit(array: np.ndarray) -> np.ndarray:
+        method = cv2.INTER_CUBIC if factor > 1 else cv2.INTER_AREA
+        method = cv2.INTER_NEAREST_EXACT if array.ndim == 2 else method
+        return cv2.resize(array, None, fx=factor, fy=factor, interpolation=method)
+
+    return edit
 
 
 def toned(gamma: float, gain_bgr: tuple[float, float, float], offset: float = 0) -> Edit:
@@ -40,7 +47,7 @@ def toned(gamma: float, gain_bgr: tuple[float, float, float], offset: float = 0)
 
 
 def listing(split: str) -> list[Path]:
-    paths = sorted((DATA / split / 'images').glob('*.jpg'))
+    paths = sorted((DATA / split / 'images').glob('*.*'))
     if not paths:
         raise SystemExit(f'No images in {DATA / split}. Set MMHCL_TASKS to the shared tasks.')
     return paths
@@ -90,6 +97,24 @@ def build_images() -> None:
     write('junk', dusk)
     for index, image in enumerate(junk(len(dusk) // 4)):
         save('junk', 'images', f'junk_{index:02}', image)
+    for name, split in dict(camvid='camvid/day', wbc='wbc/set1', cil='roads/cil').items():
+        # Every second image is adapted on, and the others are scored.
+        for part, start in dict(adapt=0, test=1).items():
+            write(f'{name}_enlarged/{part}', listing(f'{split}/test')[start::2], resized(2.5))
+            write(f'{name}_shrunk/{part}', listing(f'{split}/test')[start::2], resized(0.5))
+            write(f'{name}_unscaled/{part}', listing(f'{split}/test')[start::2])
+    build_useless_folders(day[::2])
+
+
+def build_useless_folders(day: list[Path]) -> None:
+    rng = np.random.default_rng(0)
+    for index in range(8):
+        noise = cv2.GaussianBlur(rng.normal(0, 4, (384, 576, 3)), (0, 0), 0.8)
+        save('lens_cap', 'images', f'{index}', (8 + noise).clip(0))
+        save('wall', 'images', f'{index}', noise + np.linspace(100, 140, 576)[:, None])
+    write('dark', day, look=toned(1.0, (0.04, 0.04, 0.04)))
+    write('blown_out', day, look=toned(1.0, (4, 4, 4), 220))
+    write('upside_down', day, np.flipud)
 
 
 def train_source(name: str) -> None:

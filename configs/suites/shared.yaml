@@ -1,4 +1,4 @@
-# The leaderboard: every method on the three shared tasks.
+# The leaderboard: every method on the nine shared tasks.
 tasks:
   dusk:
     config: configs/_base_/models/camvid_day.py
@@ -17,6 +17,14 @@ tasks:
     label_map: configs/label_maps/camvid_to_idd.yaml
     source_images: ${MMHCL_TASKS}/data/camvid/day/test/images
     source_labels: ${MMHCL_TASKS}/data/camvid/day/test/labels
+  kitti:
+    config: configs/_base_/models/camvid_day.py
+    checkpoint: ${MMHCL_TASKS}/models/camvid_day.pth
+    images: ${MMHCL_TASKS}/data/kitti/adapt/images
+    test_images: ${MMHCL_TASKS}/data/kitti/test/images
+    test_labels: ${MMHCL_TASKS}/data/kitti/test/labels
+    source_images: ${MMHCL_TASKS}/data/camvid/day/test/images
+    source_labels: ${MMHCL_TASKS}/data/camvid/day/test/labels
   chase:
     config: configs/_base_/models/hrf.py
     checkpoint: ${MMHCL_TASKS}/models/hrf.pth
@@ -25,15 +33,59 @@ tasks:
     test_labels: ${MMHCL_TASKS}/data/fundus/chase/test/labels
     source_images: ${MMHCL_TASKS}/data/fundus/hrf/test/images
     source_labels: ${MMHCL_TASKS}/data/fundus/hrf/test/labels
+  wbc:
+    config: configs/_base_/models/wbc.py
+    checkpoint: ${MMHCL_TASKS}/models/wbc.pth
+    images: ${MMHCL_TASKS}/data/wbc/set2/adapt/images
+    test_images: ${MMHCL_TASKS}/data/wbc/set2/test/images
+    test_labels: ${MMHCL_TASKS}/data/wbc/set2/test/labels
+    source_images: ${MMHCL_TASKS}/data/wbc/set1/test/images
+    source_labels: ${MMHCL_TASKS}/data/wbc/set1/test/labels
+  polyps:
+    config: configs/_base_/models/kvasir.py
+    checkpoint: ${MMHCL_TASKS}/models/kvasir.pth
+    images: ${MMHCL_TASKS}/data/polyps/clinicdb/adapt/images
+    test_images: ${MMHCL_TASKS}/data/polyps/clinicdb/test/images
+    test_labels: ${MMHCL_TASKS}/data/polyps/clinicdb/test/labels
+    source_images: ${MMHCL_TASKS}/data/polyps/kvasir/test/images
+    source_labels: ${MMHCL_TASKS}/data/polyps/kvasir/test/labels
+  cracks:
+    config: configs/_base_/models/deepcrack.py
+    checkpoint: ${MMHCL_TASKS}/models/deepcrack.pth
+    images: ${MMHCL_TASKS}/data/cracks/cfd/adapt/images
+    test_images: ${MMHCL_TASKS}/data/cracks/cfd/test/images
+    test_labels: ${MMHCL_TASKS}/data/cracks/cfd/test/labels
+    source_images: ${MMHCL_TASKS}/data/cracks/deepcrack/test/images
+    source_labels: ${MMHCL_TASKS}/data/cracks/deepcrack/test/labels
+  roads:
+    config: configs/_base_/models/cil.py
+    checkpoint: ${MMHCL_TASKS}/models/cil.pth
+    images: ${MMHCL_TASKS}/data/roads/massachusetts/adapt/images
+    test_images: ${MMHCL_TASKS}/data/roads/massachusetts/test/images
+    test_labels: ${MMHCL_TASKS}/data/roads/massachusetts/test/labels
+    source_images: ${MMHCL_TASKS}/data/roads/cil/test/images
+    source_labels: ${MMHCL_TASKS}/data/roads/cil/test/labels
+  plants:
+    config: configs/_base_/models/carrot.py
+    checkpoint: ${MMHCL_TASKS}/models/carrot.pth
+    images: ${MMHCL_TASKS}/data/plants/cwfid/adapt/images
+    test_images: ${MMHCL_TASKS}/data/plants/cwfid/test/images
+    test_labels: ${MMHCL_TASKS}/data/plants/cwfid/test/labels
+    source_images: ${MMHCL_TASKS}/data/plants/carrot/test/images
+    source_labels: ${MMHCL_TASKS}/data/plants/carrot/test/labels
 methods:
   default: {seeds: [0, 1, 2]}
+  default without a prior: {method: default, prior: none}
   source: {}
   adabn: {}
   tent: {}
   self-training: {}
   mean-teacher: {}
   shot: {}
-  hcid: {}
-  hccd: {}
-  hcl: {seeds: [0, 1, 2]}
-  hcl at rate 0: {method: hcl, cfg_options: {optim_wrapper.optimizer.lr: 0.0}}
+  hcid: {tasks: [dusk, idd, chase]}
+  hccd: {tasks: [dusk, idd, chase]}
+  hcl: {}
+  hcl at rate 0:
+    method: hcl
+    tasks: [dusk, idd, chase]
+    cfg_options: {optim_wrapper.optimizer.lr: 0.0}

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from mmengine import Config
 from mmengine.dist import barrier, is_main_process
 from mmengine.registry import MODELS
 
@@ -16,14 +15,16 @@ from mmhcl.engine.loop import build_dataset
 from mmhcl.errors import InputError, building
 from mmhcl.io.checkpoint import file_sha256, load_strictly, read_checkpoint
 from mmhcl.io.paths import PathLike, user_path
+from mmhcl.io.wording import say
 from mmhcl.recipes import RECIPES
 from mmhcl.seg.configs.reading import load_config
 from mmhcl.seg.models.segmentors import build_segmentor, check_adaptable_config
 
-from .options import merge_options, split_options
+from .options import apply_options, check_seed, merge_options, split_options
 from .plan import describe, load_recipe, plan_run
 from .resume import check_same_run, recipe_record, resumed_config
 from .run_folder import RunFolder
+from .teaching_options import pin_prior, set_teaching
 
 
 def adapt(
@@ -42,6 +43,8 @@ def adapt(
     ignore_mask: PathLike | None = None,
     nodata: float | Sequence[float] | None = None,
     no_images: bool = False,
+    prior: PathLike | None = None,
+    scale: float | None = None,
     cfg_options: Mapping[str, Any] | None = None,
 ) -> Path:
     """Adapt a segmentor to unlabelled images, and return the path of ``out/adapted.pth``.
@@ -62,6 +65,9 @@ def adapt(
         ignore_mask: A mask, or a folder of masks, non-zero where pixels are to be left out.
         nodata: The value of empty pixels, or one for each band.
         no_images: Write no pictures, to the report or to the visualiser.
+        prior: The encoder that refines the labels: a Hugging Face name, a folder or ``'none'``.
+            By default it is the recipe's, which is done without where it can't be had.
+        scale: The factor that brings the images to the source's scale; by default it is searched.
         cfg_options: Settings by dotted key. Those of the stock model (``model.test_cfg.mode``)
             and ``test_*`` go to ``config``, and all others to the run's config. A hook goes by
             its type (``custom_hooks.GuardHook.interval``) or its number.
@@ -105,12 +111,13 @@ def adapt(
             'randomness.seed': seed,
         }
         merge_options(cfg, {key: value for key, value in given.items() if value is not None})
+        set_teaching(cfg, prior, scale)
         if chosen_device.type == 'cuda' if amp is None else amp:
             enable_amp(cfg, chosen_device)
         if chosen_device.type == 'cuda':
             cfg.train_dataloader.update(num_workers=min(4, os.cpu_count() or 1), pin_memory=True)
         try:
-            _apply(cfg, run_options)
+            apply_options(cfg, run_options)
         finally:  # if the options don't fit since the method is another, that is the news
             if resuming:
                 check_same_run(folder, cfg)
@@ -125,16 +132,18 @@ def adapt(
         folder.check_inputs(targets.paths)
         if resuming and folder.adapted.exists():
             _check_same_inputs(folder, checkpoint, targets.fingerprint)
-            _say(f'The run in {out} is finished already.')
+            say(f'The run in {out} is finished already.')
             _say_verdict(out, no_images)
             return folder.adapted
+        if not resuming:
+            pin_prior(cfg)
         barrier()
         if is_main_process() and not resuming:
             folder.begin(cfg)
         barrier()
 
-        _say(f'Adapting to {len(targets.files)} images with {method!s}, on {chosen_device}.')
-        _say(describe(cfg))
+        say(f'Adapting to {len(targets.files)} images with {method!s}, on {chosen_device}.')
+        say(describe(cfg))
         cfg.update(work_dir=str(folder.work_dir), resume=resuming, launcher=launcher)
         for hook in filter(None, map(cfg.default_hooks.get, ('export', 'report'))):
             hook.out_dir = str(out)
@@ -144,8 +153,8 @@ def adapt(
             folder.end()
         barrier()
     for entry in targets.skipped:
-        _say(f'Skipped {entry["name"]}: {entry["reason"]}')
-    _say(f'Used {len(targets.files)} images and skipped {len(targets.skipped)}.')
+        say(f'Skipped {entry["name"]}: {entry["reason"]}')
+    say(f'Used {len(targets.files)} images and skipped {len(targets.skipped)}.')
     _say_verdict(out, no_images)
     return folder.adapted
 
@@ -154,40 +163,24 @@ def _absolute(path: PathLike) -> Path:
     return user_path(path).absolute()
 
 
-def _say(message: str) -> None:
-    if is_main_process():
-        print(message.encode(errors='backslashreplace').decode(), flush=True)
-
-
 def _say_verdict(out: Path, no_images: bool) -> None:
     if not is_main_process() or not (out / 'report.json').is_file():
         return
     report = json.loads((out / 'report.json').read_text(encoding='utf-8'))
-    _say(' '.join([f'Verdict: {report["verdict"]}.', *report['reasons']]))
-    _say(f'Report: {out / "report.html"}')
+    say(' '.join([f'Verdict: {report["verdict"]}.', *report['reasons']]))
+    say(f'Report: {out / "report.html"}')
     if no_images and report['examples']:
-        _say('It was written without --no-images, and holds pictures.')
+        say('It was written without --no-images, and holds pictures.')
+    for doubt in report.get('doubts', ()):  # reports of the first release have none
+        say(f'Doubt: {doubt}')
 
 
 def _check_options(iters: int | None, seed: int, resume: bool, overwrite: bool) -> None:
     if iters is not None and (not isinstance(iters, int) or iters < 0):
         raise InputError(f'--iters must be a whole number from 0 up, not {iters!r}.')
-    if not isinstance(seed, int) or not 0 <= seed < 2**32:
-        raise InputError(f'--seed must lie between 0 and 2**32 - 1, not {seed!r}.')
+    check_seed(seed)
     if resume and overwrite:
         raise InputError('Give --resume or --overwrite, not both.')
-
-
-def _apply(cfg: Config, options: Mapping[str, Any]) -> None:
-    for key in options:
-        if key.split('.')[0] not in (*cfg, 'env_cfg', 'model_wrapper_cfg', 'log_level'):
-            raise InputError(f'--cfg-options {key} sets nothing. The run has {", ".join(cfg)}.')
-    merge_options(cfg, options)
-    for name in ('report', 'pictures'):  # mmengine lets None turn off only its own hooks
-        if name in cfg.default_hooks and cfg.default_hooks[name] is None:
-            del cfg.default_hooks[name]
-    if not cfg.train_cfg.max_iters:
-        cfg.param_scheduler = None
 
 
 def _check_same_inputs(folder: RunFolder, checkpoint: Path, fingerprint: str) -> None:

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from json import dumps
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,8 +23,8 @@ from mmhcl.io.atomic import write_text
 from mmhcl.io.changes import WatchedFile
 from mmhcl.io.headers import read_header
 from mmhcl.io.images import ImageFile, find_images
-from mmhcl.io.outputs import check_writable
-from mmhcl.io.paths import PathLike, real_path, user_path
+from mmhcl.io.outputs import check_json_destination
+from mmhcl.io.paths import PathLike, user_path
 from mmhcl.io.progress import track
 from mmhcl.io.wording import warn
 from mmhcl.seg.configs.label_conventions import LabelConvention
@@ -65,7 +64,9 @@ def evaluate(
     """
     if json is not None:
         json = user_path(json)
-        _check_destination(json, [config, checkpoint, images, labels, label_map, against])
+        check_json_destination(
+            json, 'mIoU', [config, checkpoint, images, labels, label_map, against]
+        )
     scorer = Scorer(
         config,
         [checkpoint] if against is None else [checkpoint, against],
@@ -200,23 +201,3 @@ def _first_that_fits(
         except InputError as fault:
             faults.append(fault)
     raise faults[0]
-
-
-def _check_destination(json: Path, inputs: Sequence[PathLike | None]) -> None:
-    if os.path.isdir(json):
-        raise InputError(f'{json} is a folder; --json needs the name of a file.')
-    if real_path(json) in {real_path(path) for path in inputs if path is not None}:
-        raise InputError(f'{json} is one of the inputs; give --json another name.')
-    # That covers every image, label and base config, whether this run reads it or not.
-    if os.path.isfile(json) and os.path.getsize(json) and not _holds_scores(json):
-        raise InputError(
-            f'{json} exists and holds no earlier scores, so it may be one of the inputs. '
-            'Give --json another name.'
-        )
-    check_writable(json.parent)
-
-
-def _holds_scores(path: Path) -> bool:
-    with open(path, 'rb') as file:
-        start = file.read(1 << 14)
-    return start.lstrip().startswith(b'{') and b'"mIoU"' in start

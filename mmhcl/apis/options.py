@@ -37,6 +37,24 @@ def merge_options(cfg: Config, options: Mapping[str, Any]) -> None:
         raise InputError(f'Cannot apply --cfg-options: {cause(error)}') from error
 
 
+def apply_options(cfg: Config, options: Mapping[str, Any]) -> None:
+    """Merge the options of a run, and refuse those that would set nothing."""
+    for key in options:
+        if key.split('.')[0] not in (*cfg, 'env_cfg', 'model_wrapper_cfg', 'log_level'):
+            raise InputError(f'--cfg-options {key} sets nothing. The run has {", ".join(cfg)}.')
+    merge_options(cfg, options)
+    for name in ('report', 'pictures'):  # mmengine lets None turn off only its own hooks
+        if name in cfg.default_hooks and cfg.default_hooks[name] is None:
+            del cfg.default_hooks[name]
+    if not cfg.train_cfg.max_iters:
+        cfg.param_scheduler = None
+
+
+def check_seed(seed: int) -> None:
+    if not isinstance(seed, int) or not 0 <= seed < 2**32:
+        raise InputError(f'--seed must lie between 0 and 2**32 - 1, not {seed!r}.')
+
+
 def _numbered(key: str, types: list[str]) -> str:
     top, name, *rest = key.split('.')
     numbers = [str(number) for number, kind in enumerate(types) if name in (kind, str(number))]

@@ -76,8 +76,13 @@ def _adapt_and_score(run: Run, folder: Path) -> dict:
         cpu_seconds=round(time.process_time() - cpu_started, 1),
         peak_megabytes=round((torch.cuda.max_memory_allocated() if on_gpu else process_peak) / 1e6),
         device=torch.cuda.get_device_name() if on_gpu else 'cpu',
-        verdict=json.loads((folder / 'report.json').read_text(encoding='utf-8'))['verdict'],
     )
+    report = json.loads((folder / 'report.json').read_text(encoding='utf-8'))
+    result['verdict'] = report['verdict']
+    if report['course']:
+        result.update(
+            {key: report[key] for key in ('course', 'scale', 'prior', 'doubts', 'evidence')}
+        )
 
     # Only now are labels read, and only the checkpoint that a user would get is scored.
     test = paths['test_images'], paths['test_labels']

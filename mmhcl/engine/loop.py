@@ -21,6 +21,7 @@ from mmhcl.hooks.adabn import FinalStatisticsHook
 from mmhcl.hooks.checkpoint import RunStateHook, save_run
 from mmhcl.io.changes import ChangedInput
 from mmhcl.io.paths import real_path
+from mmhcl.norms import batch_norms
 from mmhcl.seg.configs.reading import image_pipeline
 from mmhcl.seg.data.datasets import TargetImages
 from mmhcl.seg.models.adaptive import AdaptiveSegmentor
@@ -103,6 +104,8 @@ class AdaptLoop(BaseLoop):
         self.dataloader.sampler.indices = self.state.windows
         self.dataloader.sampler.seed = runner.seed
         self.dataloader.sampler.start = self._iter * self.state.batch_size
+        if not self.state.moves_statistics:
+            self.model.dense.frozen_norms.update(batch_norms(self.model))
         runner.model.train()
         with deferred_signals() as signals, compat.iterating(self.dataloader) as batches:
             while self._iter < self.max_iters and not self.stop_training:

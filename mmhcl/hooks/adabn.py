@@ -36,7 +36,7 @@ class AdaBNHook(StatefulHook):
 
     def start(self, runner: Runner) -> None:
         run = RunState.of(runner)
-        if run.stopped:
+        if not run.moves_statistics:
             return
         # Measure what the deployed model will see: whole images, unless it slides over them.
         if multiple := run.model.dense.input_multiple:

@@ -9,6 +9,7 @@ from mmengine.runner import Runner
 from mmhcl.io.atomic import atomic_path
 from mmhcl.io.paths import user_path
 from mmhcl.state import RunState
+from mmhcl.teaching import doubts
 from mmhcl.version import __version__
 
 FORMAT_VERSION = 1
@@ -39,6 +40,7 @@ class ExportHook(Hook):
             version=__version__,
             source_sha256=run.model.source_sha256,
             images_fingerprint=run.sample.dataset.fingerprint,
+            adapted=run.findings.course != 'keep' or bool(doubts.of_source(run.model.source_meta)),
         )
         meta = run.model.source_meta
         dataset_meta = meta['dataset_meta'] if isinstance(meta.get('dataset_meta'), dict) else {}

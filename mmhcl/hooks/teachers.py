@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from mmengine.registry import HOOKS, MODELS
 from mmengine.runner import Runner
 
+from mmhcl.errors import InputError
 from mmhcl.state import RunState
 from mmhcl.teaching import Supervision, Teaching
 from mmhcl.views import RandomCropView
@@ -19,6 +20,7 @@ TEACHERS = (
     dict(restore='inputs', norm_amount=1.0),
 )
 SIGNALS = (dict(type='SteadinessSignal'), dict(type='CertaintySignal'))
+REFINER = dict(type='ProbeRefiner')
 
 
 @HOOKS.register_module()
@@ -37,6 +39,11 @@ class TeacherHook(StatefulHook):
             model's. They should be the source's in training, or a change of scale or of framing
             passes for a shift.
         signals: Configs of the :class:`Signal` classes that judge the candidates.
+        rule: Config of what decides from their evidence: a :class:`SupportRule`, the default, or
+            a :class:`BurdenRule`.
+        prior: Config of a :class:`Prior`, or None.
+        refiner: Config of what improves the labels where there is a prior, or None.
+        scale: The factor that brings the images to the source's scale. With None, it is searched.
     """
 
     priority = 'VERY_HIGH'  # while the model is still the source
@@ -51,13 +58,33 @@ class TeacherHook(StatefulHook):
         num_batches: int = 12,
         view: dict | None = None,
         signals: Sequence[dict] = SIGNALS,
+        rule: dict | None = None,
+        prior: dict | None = None,
+        refiner: dict | None = REFINER,
+        scale: float | None = 1.0,
     ) -> None:
         super().__init__()
-        judges, crop = list(map(MODELS.build, signals)), RandomCropView(**view) if view else None
-        self.teaching = Teaching(teachers, judges, min_support, scales, balance, num_batches, crop)
+        check_scale(scale)
+        self.teaching = Teaching(
+            teachers=teachers,
+            min_support=min_support,
+            scales=scales,
+            balance=balance,
+            num_batches=num_batches,
+            view=RandomCropView(**view) if view else None,
+            signals=[MODELS.build(signal) for signal in signals],
+            rule=MODELS.build(rule or dict(type='SupportRule')),
+            prior=prior,
+            refiner=refiner,
+            scale=scale,
+        )
 
     def start(self, runner: Runner) -> None:
         run = RunState.of(runner)
+        if not run.max_iters:  # other hooks would change the model, and nothing would check that
+            run.findings.note('With no iterations nothing is taught, so the source is kept.')
+            run.supervise(None)
+            return
         # Labelling may cost as much as training, whose steps are each three forward passes.
         budget = 3 * math.prod(run.model.view.crop_size) * run.max_iters * run.batch_size
         run.supervise(self.teaching(run.model.dense, run.sample, budget, run.findings))
@@ -69,3 +96,8 @@ class TeacherHook(StatefulHook):
     def state(self, runner: Runner) -> dict:
         supervision = RunState.of(runner).supervision
         return supervision.state_dict() if supervision else {}
+
+
+def check_scale(scale: float | None) -> None:
+    if scale is not None and not (isinstance(scale, int | float) and 0.05 <= scale <= 8):
+        raise InputError(f'The scale must be a number between 0.05 and 8, not {scale!r}.')

@@ -1,7 +1,8 @@
 """Output folders: one writer at a time, and never taken for input."""
 
+import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from filelock import FileLock, Timeout
 
 from mmhcl.errors import InputError
 from mmhcl.io.atomic import write_text
+from mmhcl.io.paths import PathLike, real_path
 
 #: The file that keeps a folder of results out of any search for images from above it.
 RESULTS_MARK = '.mmhcl-results'
@@ -50,3 +52,22 @@ def locked(folder: Path) -> Iterator[None]:
             for path in new:
                 path.rmdir()
         lock.release()
+
+
+def check_json_destination(path: Path, key: str, inputs: Sequence[PathLike | None]) -> None:
+    """Stop unless ``--json`` names a new file, or an earlier result, which has this ``key``."""
+    if os.path.isdir(path):
+        raise InputError(f'{path} is a folder; --json needs the name of a file.')
+    if real_path(path) in {real_path(one) for one in inputs if one is not None}:
+        raise InputError(f'{path} is one of the inputs; give --json another name.')
+    if os.path.lexists(path) and not _is_result(path, key):
+        raise InputError(f'{path} exists and is no earlier result; give --json another name.')
+    check_writable(path.parent)
+
+
+def _is_result(path: Path, key: str) -> bool:
+    with suppress(OSError, ValueError, TypeError, RecursionError):
+        return not path.stat().st_size or {'format_version', key} <= set(
+            json.loads(path.read_bytes())
+        )
+    return False

@@ -43,6 +43,14 @@ def tell(message: str, level: int = logging.INFO) -> None:
         print_log(message.encode(errors='backslashreplace').decode(), logger='current', level=level)
 
 
+def say(message: str) -> None:
+    """Print a command's result, on the first rank only."""
+    from mmengine.dist import is_main_process
+
+    if is_main_process():
+        print(message.encode(errors='backslashreplace').decode(), flush=True)
+
+
 def warn(message: str) -> None:
     """Log a warning."""
     tell(message, logging.WARNING)

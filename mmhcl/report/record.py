@@ -10,6 +10,7 @@ import numpy as np
 from mmengine.runner import Runner
 
 from mmhcl.state import RunState
+from mmhcl.teaching import doubts
 from mmhcl.version import __version__
 
 from .changes import Change, changed_share
@@ -43,11 +44,16 @@ def build_record(
     areas = np.sum([change.areas for change in changes], 0)
     shares = 100 * areas[1:] / max(areas[1].sum(), 1)
     names, palette = model.class_info['classes'], model.class_info['palette']
+    moved = doubts.of_shares(names, *shares)
     record = dict(
         format_version=FORMAT_VERSION,
         verdict='kept_source' if kept_source else 'adapted',
         checked=findings.checked,
         reasons=reasons,
+        doubts=[*doubts.of_source(model.source_meta), *findings.doubts, *moved],
+        course=findings.course,
+        scale=findings.scale,
+        prior=findings.prior,
         sample=dict(windows=len(changes), of=len(dataset), changed=changed_share(areas)),
         classes=[
             dict(name=name, colour=colour, before=before, after=after)
@@ -60,6 +66,7 @@ def build_record(
         suggested_images=suggest_images(changes),
         curves=findings.curves,
         teachers=findings.teachers,
+        evidence=findings.evidence,
         source=dict(checkpoint=model.source_checkpoint, sha256=model.source_sha256),
         iterations=dict(done=runner.iter, planned=run.max_iters),
         seed=runner.seed,

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,8 @@ from .teacher import SourceTeacher
 
 MAX_SCORES = 2**25  # with many classes, labels are decided on a coarser grid to bound memory
 View = tuple[SourceTeacher, float, bool]  # who looks, at what scale, and whether mirrored
+Refiner = Callable[[Window, Tensor], Tensor]
+Shape = tuple[int, int]
 
 
 def share_views(
@@ -34,17 +36,21 @@ def share_views(
     return [(teachers[t], *looks[i % len(looks)]) for i, t in enumerate(order)]
 
 
-def label_window(window: Window, views: Sequence[View], log_prior: Tensor) -> Tensor:
-    """The (H, W) classes of the views' mean probability, over ``exp(log_prior)``."""
+def label_window(
+    views: Sequence[View], refiner: Refiner | None, bias: Tensor, window: Window, shape: Shape
+) -> Tensor:
+    """The classes, at ``shape``, of the views' mean log-probability, refined and with a bias."""
     model, image = views[0][0].model, window.image[None].float()
     maps = [teacher(image, scale, flip) for teacher, scale, flip in views]
     finest = max(logits.shape[2:] for logits in maps)
     mean: Any = sum(model.resize(logits, finest).softmax(1) / len(maps) for logits in maps)
-    scores = mean.clamp_min(1e-12).log() - log_prior[:, None, None]
-    shrink = min(math.sqrt(MAX_SCORES / len(log_prior) / window.valid.numel()), 1)
-    size = [math.ceil(side * shrink) for side in window.valid.shape]
+    scores = mean.clamp_min(1e-12).log() + bias[:, None, None]
+    if refiner:
+        scores += refiner(window, mean)
+    shrink = min(math.sqrt(MAX_SCORES / len(bias) / math.prod(shape)), 1)
+    size = [math.ceil(side * shrink) for side in shape]
     labels = model.decide(model.resize(scores, size))
-    return F.interpolate(labels[None].float(), window.valid.shape, mode='nearest-exact')[0, 0]
+    return F.interpolate(labels[None].float(), shape, mode='nearest-exact')[0, 0]
 
 
 def affordable_windows(sample: TargetSample, pixels: float) -> list[int]:
@@ -55,12 +61,13 @@ def affordable_windows(sample: TargetSample, pixels: float) -> list[int]:
 
 
 def label_windows(
-    sample: TargetSample, pool: Sequence[int], views: Sequence[View], log_prior: Tensor
+    sample: TargetSample, pool: Sequence[int], label: Callable[[Window, Shape], Tensor]
 ) -> dict[int, Tensor]:
     """Compressed labels of the windows that aren't blank. The ranks share the work."""
     rank, world_size = get_dist_info()
     tell(f'Labelling {len(pool)} of {len(sample.dataset)} windows.')
-    read = map(sample.read, track(pool[rank::world_size], 'Labelling'))
-    windows = (window for window in read if not is_blank(window))
-    maps = {window.index: compress(label_window(window, views, log_prior)) for window in windows}
+    maps = {}
+    for index in track(pool[rank::world_size], 'Labelling'):
+        if not is_blank(window := sample.read(index)):
+            maps[index] = compress(label(window, sample.dataset.window_shape(index)))
     return {index: data for part in all_gather_object(maps) for index, data in part.items()}

@@ -21,14 +21,18 @@ class Supervision:
 
     shares: Tensor  # each class's share of the target, as the teachers see it
     maps: Mapping[int, Tensor]  # by window, as :func:`compress` gives them
+    moves_statistics: bool = True  # whether the student takes the target's norm statistics
+    scale: float = 1.0  # at which the teachers saw the images
     look: Look | None = None  # for the student to start from; a resumed run is past that
 
     def state_dict(self) -> dict:
-        return dict(shares=self.shares.cpu(), maps=dict(self.maps))
+        course = dict(moves_statistics=self.moves_statistics, scale=self.scale)
+        return dict(shares=self.shares.cpu(), maps=dict(self.maps), **course)
 
     @classmethod
     def from_state_dict(cls, state: Mapping, device: torch.device) -> Supervision:
-        return cls(state['shares'].to(device), {i: data.cpu() for i, data in state['maps'].items()})
+        maps = {index: data.cpu() for index, data in state['maps'].items()}
+        return cls(**{**state, 'shares': state['shares'].to(device), 'maps': maps})
 
     def of(self, window: Window) -> Tensor:
         """A window's (H, W) labels."""

@@ -19,6 +19,14 @@ class Window:
     valid: Tensor  # (H, W), false where pixels are masked out
     index: int  # in the dataset
 
+    def rescaled(self, scale: float) -> Window:
+        size = [max(round(side * scale), 1) for side in self.valid.shape]
+        image = F.interpolate(self.image[None].float(), size, mode='bilinear', antialias=True)[0]
+        valid = F.interpolate(self.valid[None, None].byte(), size, mode='nearest-exact')[0, 0]
+        # The type tells the range of levels.
+        image = image if self.image.is_floating_point() else image.round()
+        return Window(image.to(self.image.dtype), valid.bool(), self.index)
+
 
 @dataclass
 class Batch:

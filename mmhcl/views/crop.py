@@ -1,5 +1,8 @@
 """Random scaling, cropping and flipping."""
 
+from __future__ import annotations
+
+import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -46,6 +49,14 @@ class RandomCropView:
         masks = [window.valid[None] for window in windows]
         valid = resample(masks, placement, self.crop_size, 'nearest', 'zeros')[:, 0] > 0
         return Batch(images, valid, windows, placement, rngs)
+
+    def widened(self, factor: float, windows: Sequence[Window], multiple: int) -> RandomCropView:
+        """With crops up to ``factor`` times as wide and high, as far as the windows have room."""
+        room = np.min([window.valid.shape for window in windows], axis=0)
+        crop = np.minimum(factor * np.array(self.crop_size), room) // multiple * multiple
+        view = copy.copy(self)
+        view.crop_size = tuple(np.maximum(crop, self.crop_size).astype(int).tolist())
+        return view
 
     def _place(self, window: Window, rng: np.random.Generator) -> np.ndarray:
         scale = np.exp(rng.uniform(*np.log(self.scale_range)))

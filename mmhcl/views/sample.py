@@ -25,6 +25,7 @@ class TargetSample:
         self.dataset, self.view, self.seed, self.device = dataset, view, seed, device
         self.batch_size = min(max(batch_size, 2), 4)  # a run with large crops has few in a batch
         self.indices = self.order()[:MAX_WINDOWS]
+        self.scale = 1.0
 
     def order(self) -> list[int]:
         """All of the dataset's indices, shuffled. The sample is the first of them."""
@@ -36,12 +37,22 @@ class TargetSample:
         sample.indices = [i for i in self.order() if i in kept][:MAX_WINDOWS] or self.indices
         return sample
 
+    def rescaled(self, scale: float) -> TargetSample:
+        """A sample of the same windows, resized by ``scale``."""
+        sample = copy.copy(self)
+        sample.scale = scale
+        return sample
+
     def read(self, index: int) -> Window:
         item = self.dataset[index]
-        return Window(item['inputs'].to(self.device), item['valid'].to(self.device), index)
+        window = Window(item['inputs'].to(self.device), item['valid'].to(self.device), index)
+        return window if self.scale == 1 else window.rescaled(self.scale)
 
     def windows(self) -> Iterator[Window]:
         return map(self.read, self.indices)
+
+    def typical_shape(self) -> np.ndarray:
+        return self.scale * np.median(list(map(self.dataset.window_shape, self.indices)), axis=0)
 
     def batches(self, count: int, size: int | None = None) -> Iterator[Batch]:
         """``count`` batches of ``size`` crops, at the scale that the model is tested at."""
@@ -56,7 +67,7 @@ class TargetSample:
 
     def whole_batches(self, count: int, multiple: int) -> Iterator[Batch]:
         """Up to ``count`` windows, cut to the typical window's size in steps of ``multiple``."""
-        typical = np.median([self.dataset.window_shape(index) for index in self.indices], axis=0)
+        typical = self.typical_shape()
         shape = np.maximum(typical // multiple * multiple, self.view.crop_size).astype(int).tolist()
         size = 4 if np.prod(shape) <= 2**20 else 2
         return self.cut(RandomCropView(shape, flip=False), min(count, len(self.indices)), size)

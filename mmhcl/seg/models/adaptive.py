@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -109,7 +110,12 @@ class AdaptiveSegmentor(BaseModel):
     ) -> dict[str, Tensor]:
         """The method's losses on one random crop of each window."""
         windows = [Window(*fields) for fields in zip(inputs, valid, index, strict=True)]
-        batch = self.view(windows, seeds)
+        view, count = self.view, len(windows)
+        if supervision and supervision.scale < 1 and self.dense.input_multiple:
+            # Larger objects need wider crops to be recognised. Fewer of them cost the same.
+            count = max(round(count * supervision.scale**2), 1)
+            view = view.widened(math.sqrt(len(windows) / count), windows, self.dense.input_multiple)
+        batch = view(windows[:count], seeds[:count])
         if supervision:
             batch = replace(batch, labels=supervision.cut(batch), shares=supervision.shares)
         return self.method(self.dense, self.history, batch)

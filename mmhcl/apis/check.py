@@ -1,0 +1,114 @@
+"""``mmhcl check``: the default recipe, up to its decision."""
+
+from collections.abc import Mapping, Sequence
+from json import dumps
+from typing import Any
+
+from mmengine import Config, DefaultScope
+from mmengine.registry import HOOKS, MODELS
+from mmengine.runner import set_random_seed
+
+from mmhcl.engine.launch import choose_device
+from mmhcl.engine.loop import build_dataset
+from mmhcl.errors import building
+from mmhcl.findings import Findings
+from mmhcl.io.atomic import write_text
+from mmhcl.io.checkpoint import read_checkpoint
+from mmhcl.io.outputs import check_json_destination
+from mmhcl.io.paths import PathLike, user_path
+from mmhcl.io.wording import say
+from mmhcl.seg.configs.reading import load_config
+from mmhcl.seg.models.segmentors import check_adaptable_config
+from mmhcl.teaching import Teaching, doubts
+from mmhcl.teaching.shifts import describe_shift
+from mmhcl.views import TargetSample
+
+from .options import apply_options, check_seed, split_options
+from .plan import load_recipe, plan_run
+from .teaching_options import pin_prior, set_teaching, teacher_settings
+
+FORMAT_VERSION = 1
+COURSES = dict(
+    keep='keep your checkpoint as it is',
+    safe="train on the source's own labels, refined by the prior",
+    bold='train on the labels of teachers that see the images corrected',
+)
+
+
+def check(
+    config: PathLike,
+    checkpoint: PathLike,
+    images: PathLike,
+    *,
+    json: PathLike | None = None,
+    prior: PathLike | None = None,
+    scale: float | None = None,
+    seed: int = 0,
+    device: str | None = None,
+    ignore_mask: PathLike | None = None,
+    nodata: float | Sequence[float] | None = None,
+    cfg_options: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Say whether the images have shifted, how, and which course :func:`adapt` would take.
+
+    Nothing is trained. The result is printed, returned, and written to ``json`` if that is given.
+    The other arguments are those of :func:`adapt`.
+    """
+    check_seed(seed)
+    config, checkpoint, images = map(user_path, (config, checkpoint, images))
+    source_options, run_options = split_options(cfg_options or {})
+    source = load_config(config, source_options)
+    check_adaptable_config(source.model)
+    dataset = dict(images=str(images), ignore_mask=ignore_mask, nodata=nodata)
+    recipe = load_recipe('default')
+    cfg = plan_run(source, read_checkpoint(checkpoint), checkpoint, dataset, recipe, None, seed)
+    set_teaching(cfg, prior, scale)
+    apply_options(cfg, run_options)
+    if json is not None:
+        json = user_path(json)
+        check_json_destination(json, 'shifted', [config, checkpoint, images, ignore_mask])
+
+    with DefaultScope.overwrite_default_scope(cfg.default_scope):
+        result = _judge(cfg, device)
+    say(f'Shift: {" ".join(result["shift"])}')
+    say(' '.join([f'Course: {result["course"]}.', *result['reasons']]))
+    say(f'mmhcl adapt would {COURSES[result["course"]]}.')
+    for doubt in result['doubts']:
+        say(f'Doubt: {doubt}')
+    if json is not None:
+        write_text(json, dumps(result, indent=2) + '\n')
+    return result
+
+
+def _judge(cfg: Config, device_name: str | None) -> dict[str, Any]:
+    device, seed, findings = choose_device(device_name), cfg.randomness.seed, Findings()
+    set_random_seed(seed)
+    with building('the model'):
+        model = MODELS.build(cfg.model)
+    model.init_weights()
+    targets = build_dataset(cfg, model.view.crop_size)
+    pin_prior(cfg)
+    with building('the teachers'):
+        teaching: Teaching = HOOKS.build(teacher_settings(cfg)).teaching
+    sample = TargetSample(targets, model.view, cfg.train_dataloader.batch_size, seed, device)
+    model.to(device).eval().dense.probe(next(sample.batches(1, size=1)).images)
+    evidence, decision, *_ = teaching.judge(model.dense, sample, findings)
+
+    names, seen = targets.metainfo['classes'], [0, *(decision.teachers[:1] or [0])]
+    before, after = ([100 * share for share in evidence.candidates[i].shares] for i in seen)
+    shifted, shift = describe_shift(evidence, decision)
+    moved = doubts.of_shares(names, before, after)
+    return dict(
+        format_version=FORMAT_VERSION,
+        shifted=shifted,
+        shift=shift,
+        course=decision.course,
+        statistics='target' if decision.moves_statistics else 'source',
+        scale=evidence.scale,
+        prior=findings.prior,
+        reasons=findings.reasons,
+        doubts=[*doubts.of_source(model.source_meta), *decision.doubts, *moved],
+        teachers=findings.teachers,
+        evidence=findings.evidence,
+        images=dict(used=len(targets.files), skipped=targets.skipped),
+    )

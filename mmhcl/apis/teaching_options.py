@@ -1,0 +1,62 @@
+"""``--prior`` and ``--scale``, as settings of the hook that teaches."""
+
+import os
+from pathlib import Path
+
+from mmengine import Config, ConfigDict
+from mmengine.dist import broadcast_object_list, is_main_process
+from mmengine.registry import HOOKS, MODELS
+
+from mmhcl.errors import InputError, building
+from mmhcl.hooks.teachers import TeacherHook, check_scale
+from mmhcl.priors import PriorUnavailable
+
+
+def teacher_settings(cfg: Config) -> ConfigDict | None:
+    """The config of the run's ``TeacherHook``, if it has one."""
+    for hook in cfg.custom_hooks or ():
+        kind = HOOKS.get(hook['type']) if isinstance(hook['type'], str) else hook['type']
+        if kind and issubclass(kind, TeacherHook):
+            return hook
+    return None
+
+
+def set_teaching(cfg: Config, prior: str | os.PathLike | None, scale: float | None) -> None:
+    """Put the options that were given into the config."""
+    check_scale(scale)
+    hook, without = teacher_settings(cfg), isinstance(prior, str) and prior.lower() == 'none'
+    if hook is None:
+        if scale is not None or not (prior is None or without):
+            raise InputError('--prior and --scale need a method with teachers, as the default.')
+        return
+    if scale is not None:
+        hook.scale = float(scale)
+    present = hook.get('prior') or {}
+    if without and present.get('type', 'NoPrior') != 'NoPrior':
+        hook.prior = None
+    elif prior is not None and not without:
+        folder = Path(prior).expanduser()
+        name = str(folder.absolute() if str(prior) and folder.exists() else prior)
+        if present.get('name') != name:
+            hook.prior = dict(type='DINOv2Prior', name=name)
+        elif not present.get('revision'):  # a resumed run's has been settled
+            hook.prior.optional = False
+
+
+def pin_prior(cfg: Config) -> None:
+    """Fetch the prior before the run, so that its config records the one that was used."""
+    hook = teacher_settings(cfg)
+    if hook is None or not hook.get('prior') or not cfg.train_cfg.max_iters:
+        return
+    with building('the prior'):
+        prior = MODELS.build(hook.prior)
+    outcome: list = [None]
+    if is_main_process():
+        try:
+            outcome = [{**hook.prior, **prior.pin()}]
+        except PriorUnavailable as error:
+            outcome = [dict(type='NoPrior', reason=str(error))]
+    broadcast_object_list(outcome)
+    if outcome[0]['type'] == 'NoPrior' and not prior.optional:
+        raise PriorUnavailable(outcome[0]['reason'])
+    hook.prior = outcome[0]

@@ -1,0 +1,59 @@
+"""Whether the source would see the images better at another scale, or the other way up."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from mmhcl.io.progress import track
+from mmhcl.seg.models.dense import DenseModel
+from mmhcl.views import Batch, RandomCropView, TargetSample
+
+from .evidence import Framing, Observation
+from .signals import CertaintySignal, SteadinessSignal
+from .teacher import SourceTeacher
+
+# A model's own augmentation covers factors nearer to 1. The last only shows where a peak is.
+SCALES = (0.25, 0.33, 0.4, 0.5, 1.0, 2.0, 3.0, 5.0)
+CROPS = 24
+
+
+def try_scales(
+    source: DenseModel, sample: TargetSample, view: RandomCropView, size: int
+) -> list[Framing]:
+    """The source on the images at each of ``SCALES``, unless that leaves too little to judge."""
+    side = min(sample.typical_shape())
+    scales = [scale for scale in SCALES if scale >= 1 or side * scale >= min(view.crop_size) / 3]
+    framings = []
+    for scale in track(scales, 'Trying scales'):
+        # Only shrinking needs a filter. Enlarging a crop is cheaper than enlarging its window.
+        zooms = [max(scale, 1) * zoom for zoom in view.scale_range]
+        zoomed = RandomCropView(widened(view, scale, source).crop_size, zooms)
+        crops = list(sample.rescaled(min(scale, 1)).cut(zoomed, CROPS, size))
+        mismatch = None
+        if scale <= 1:
+            mismatch = Observation(SourceTeacher().fit(source, crops, {}), (), crops).mismatch
+        framings.append(Framing(scale, _levels(source, crops)['steadiness'], mismatch))
+    return framings
+
+
+def widened(view: RandomCropView, scale: float, source: DenseModel) -> RandomCropView:
+    """A crop that was cut down to small images grows with them, up to the source's own."""
+    own = getattr(source.segmentor.data_preprocessor, 'size', None)
+    if scale <= 1 or not own or not source.input_multiple:
+        return view
+    sides = zip(view.crop_size, own, strict=True)
+    crop = [max(side, min(side * round(scale), limit)) for side, limit in sides]
+    return RandomCropView(crop, view.scale_range, view.flip)
+
+
+def gain_upside_down(source: DenseModel, crops: Sequence[Batch]) -> float:
+    """The points of steadiness and certainty that the source gains when crops are turned over."""
+    crops = crops[: max(CROPS // len(crops[0].images), 1)]
+    turned = [replace(one, images=one.images.flip(2), valid=one.valid.flip(1)) for one in crops]
+    before, after = (sum(_levels(source, batches).values()) for batches in (crops, turned))
+    return after - before
+
+
+def _levels(source: DenseModel, crops: Sequence[Batch]) -> dict[str, float]:
+    """With the crops' own norm statistics, so that a change of look counts for little."""
+    teacher = SourceTeacher(norm_amount=1.0).fit(source, crops, {})
+    return Observation(teacher, (SteadinessSignal(), CertaintySignal()), crops).levels

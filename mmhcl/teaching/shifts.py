@@ -1,0 +1,28 @@
+"""How the images differ from the source's, in words."""
+
+from .decision import BurdenRule, Decision
+from .evidence import Evidence
+
+
+def describe_shift(evidence: Evidence, decision: Decision) -> tuple[bool, list[str]]:
+    """Whether anything has shifted, and a sentence for each thing that has."""
+    rule, found = BurdenRule(), []
+    if evidence.blank > evidence.windows / 2:
+        return True, ['Most of the images show nothing.']
+    if evidence.upside_down >= rule.upside_down:
+        found.append('The images seem to be upside down.')
+    if evidence.scale != 1:
+        found.append(
+            f'Objects are about {1 / evidence.scale:.2g} times the size that the model knows.'
+        )
+    own, least = evidence.mismatches
+    if own - least >= rule.look_shift:
+        found.append(
+            'The look differs: correcting brightness, contrast, colour and sharpness removes '
+            f'{1 - least / own:.0%} of the mismatch with what the model remembers.'
+        )
+    elif decision.course == 'bold' and decision.teachers != (0,):
+        found.append('The look differs: the model does better once that is corrected.')
+    if least >= rule.shift:
+        found.append('The content differs, as with other textures or another mix of classes.')
+    return bool(found), found or ['None that the model notices.']
