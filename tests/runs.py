@@ -93,6 +93,7 @@ def python(*args, check=True, **kwargs):
 SHORT_RUNS = dict(
     hcl={'custom_hooks.AdaBNHook.num_batches': 1, 'custom_hooks.SnapshotHook.interval': 4},
     default={
+        'custom_hooks.TeacherHook.scale': 1.0,
         'custom_hooks.TeacherHook.teachers': [dict(restore='norms', norm_amount=1.0, steps=3)],
         'custom_hooks.TeacherHook.min_support': None,
         'custom_hooks.TeacherHook.num_batches': 2,

@@ -2,8 +2,21 @@
 
 import pytest
 
-from mmhcl.teaching.decision import decide
-from mmhcl.teaching.evidence import Evidence
+from mmhcl.teaching import doubts
+from mmhcl.teaching.decision import BurdenRule, SupportRule, choose_scale
+from mmhcl.teaching.evidence import Candidate, Evidence, Framing
+from mmhcl.teaching.shifts import describe_shift
+
+
+def candidate(steadiness=0, certainty=0, share=70, moved=False, steady=75, **facts):
+    """``share`` is the first of two classes', in percent. The source's is 70."""
+    gains, shares = dict(steadiness=steadiness, certainty=certainty), (share / 100, 1 - share / 100)
+    return Candidate('a teacher', gains, shares, moved, dict(steadiness=steady), **facts)
+
+
+def evidence(*teachers, source=None, **facts):
+    facts = dict(can_refine=True) | facts
+    return Evidence([source or candidate(mismatch=0.1), *teachers], **facts)
 
 
 @pytest.mark.parametrize(
@@ -11,13 +24,119 @@ from mmhcl.teaching.evidence import Evidence
     [
         ([(1, 1), (0, 2)], 3, ()),
         ([(-5, 30)], 3, ()),
-        ([(-1, 30)], 3, (0,)),
-        ([(4, 4), (10, 2), (2, 2)], 3, (1, 0)),
-        ([(-5, 0), (1, 1)], None, (0, 1)),
+        ([(-1, 30)], 3, (1,)),
+        ([(4, 4), (10, 2), (2, 2)], 3, (2, 1)),
+        ([(-5, 0), (1, 1)], None, (1, 2)),
         ([], 3, ()),
     ],
     ids=['too little', 'shakier', 'within noise', 'the weak one is dropped', 'imposed', 'none'],
 )
-def test_which_teachers_the_evidence_supports(gains, min_support, chosen):
-    evidence = [Evidence('a teacher', dict(steadiness=s, certainty=c)) for s, c in gains]
-    assert decide(evidence, min_support).teachers == chosen
+def test_which_teachers_have_support(gains, min_support, chosen):
+    decision = SupportRule()(evidence(*(candidate(*row) for row in gains)), min_support)
+    assert decision.teachers == chosen and decision.course == ('bold' if chosen else 'keep')
+
+
+# Each teacher is (steadiness, certainty, share, whether its statistics moved).
+COURSES = {
+    'a small change needs little': ([(2, 2, 69)], 'bold', (1,), False),
+    'a large change needs more': ([(5, 5, 40)], 'safe', (0,), False),
+    'and may have it': ([(10, 10, 40)], 'bold', (1,), False),
+    'surer but shakier': ([(-5, 30, 70)], 'safe', (0,), False),
+    'statistics that move no class': ([(8, 0, 68), (8, 1, 66, True)], 'bold', (2, 1), True),
+    'statistics that earn their change': ([(3, 0, 68), (20, 5, 58, True)], 'bold', (2,), True),
+    'statistics that import a class mix': ([(5, 5, 63), (9, 7, 53, True)], 'safe', (0,), False),
+    'a look that is beyond doubt even so': ([(18, 5, 50), (9, 8, 36, True)], 'bold', (1,), False),
+}
+
+
+@pytest.mark.parametrize('case', COURSES)
+def test_the_more_a_teacher_changes_the_more_evidence_it_needs(case):
+    rows, *expected = COURSES[case]
+    decision = BurdenRule()(evidence(*(candidate(*row) for row in rows)), 3)
+    assert [decision.course, decision.teachers, decision.moves_statistics] == expected
+    assert not decision.doubts
+
+
+@pytest.mark.parametrize(
+    ('mismatches', 'resemblance', 'facts', 'course'),
+    [
+        ((0.1, 0.1), 90, {}, 'safe'),
+        ((0.025, 0.008), 90, {}, 'safe'),
+        ((0.025, 0.02), 90, {}, 'keep'),
+        ((None, None), 90, {}, 'keep'),
+        ((0.1, 0.1), 50, {}, 'keep'),
+        ((0.1, 0.1), 90, dict(can_refine=False), 'keep'),
+        ((0.0, 0.0), 90, dict(can_refine=False, scale=0.4), 'bold'),
+    ],
+    ids=['shifted', 'in look', 'noise', 'no BatchNorm', 'fickle', 'no prior', 'rescaled'],
+)
+def test_when_the_source_teaches_itself(mismatches, resemblance, facts, course):
+    teacher = candidate(mismatch=mismatches[1], resemblance=resemblance)
+    decision = BurdenRule()(evidence(teacher, source=candidate(mismatch=mismatches[0]), **facts), 3)
+    assert decision.course == course and not decision.moves_statistics
+
+
+@pytest.mark.parametrize(
+    ('teacher', 'facts', 'course', 'doubt'),
+    [
+        ({}, dict(windows=8, blank=8), 'keep', 'featureless'),
+        ({}, dict(windows=20, blank=18), 'keep', 'featureless'),
+        ({}, dict(windows=100, blank=70), 'bold', 'featureless'),
+        ({}, dict(windows=5), 'bold', 'very few images'),
+        ({}, dict(upside_down=30), 'keep', 'upside down'),
+        (dict(resemblance=40), {}, 'bold', 'another subject'),
+        (dict(resemblance=40, steady=45), {}, 'keep', 'another subject'),
+        (dict(certainty=-8), {}, 'bold', 'judges disagree'),
+    ],
+)
+def test_doubts_before_training(teacher, facts, course, doubt):
+    found = evidence(candidate(20, **teacher), source=candidate(steady=40), **facts)
+    decision = BurdenRule()(found, 3)
+    assert decision.course == course and len(decision.doubts) == 1 and doubt in decision.doubts[0]
+
+
+@pytest.mark.parametrize(
+    ('after', 'words'),
+    [
+        ((65, 30, 4.5, 0.5), []),
+        ((45, 50, 4.5, 0.5), ['a from 70% to 45%, b from 25% to 50%']),
+        ((72, 27.8, 0.2, 0), ['vanished: c.']),
+    ],
+)
+def test_doubts_about_class_shares(after, words):
+    found = doubts.of_shares('abcd', (70, 25, 4.5, 0.5), after)
+    assert len(found) == len(words) and all(map(str.__contains__, found, words))
+
+
+@pytest.mark.parametrize(
+    ('steadiness', 'mismatches', 'scale'),
+    [
+        ((62, 70, 77, 75, 60), (0.04, 0.02, 0.01), 1),
+        ((77, 75, 62, 50, 40), (0.01, 0.03, 0.2), 0.33),
+        ((77, 75, 62, 50, 40), (None, None, None), 0.33),
+        ((86, 87, 85, 70, 60), (0.03, 0.006, 0.3), 0.5),
+        ((73, 81, 83, 82, 70), (0.1, 0.04, 0.13), 1),
+        ((50, 59, 76, 94, 88), (0.3, 0.2, 0.07), 2),
+        ((75, 77, 78, 88, 90), (0.2, 0.2, 0.2), 1),
+    ],
+    ids=['own', 'enlarged', 'no BatchNorm', 'by statistics', 'only blurred', 'shrunk', 'no peak'],
+)
+def test_which_scale_is_chosen(steadiness, mismatches, scale):
+    rows = zip((0.33, 0.5, 1, 2, 5), steadiness, (*mismatches, None, None), strict=True)
+    assert choose_scale([Framing(*row) for row in rows]) == scale
+
+
+@pytest.mark.parametrize(
+    ('mismatches', 'scale', 'words'),
+    [
+        ((0.01, 0.01), 1, 'None'),
+        ((0.1, 0.02), 1, 'removes 80%'),
+        ((0.1, 0.1), 1, 'content'),
+        ((0.01, 0.01), 0.33, 'about 3 times'),
+    ],
+)
+def test_how_a_shift_is_told(mismatches, scale, words):
+    source, teacher = (candidate(mismatch=mismatch) for mismatch in mismatches)
+    found = evidence(teacher, source=source, scale=scale)
+    shifted, (sentence,) = describe_shift(found, BurdenRule()(found, 3))
+    assert words in sentence and shifted == (words != 'None')

@@ -43,7 +43,7 @@ def test_a_run_logs_its_terms_and_saves_a_stock_checkpoint(tmp_path, method, sig
     MODELS.build(Config.fromfile(task[0]).model).load_state_dict(saved['state_dict'], strict=True)
     key = 'backbone.conv1.weight'
     assert not torch.equal(saved['state_dict'][key], weights(task[1])[key])
-    assert saved['mmhcl']['format_version'] == 1 and len(saved['meta']['dataset_meta']['palette'])
+    assert saved['mmhcl']['format_version'] == 2 and len(saved['meta']['dataset_meta']['palette'])
 
 
 @pytest.mark.parametrize('method', ['Tent', 'SHOT', 'MeanTeacher', 'SelfTraining'])
@@ -66,6 +66,9 @@ class PerPixel(torch.nn.Module):
 
     def decide(self, logits):
         return logits.argmax(1)
+
+    def resize(self, maps, size):
+        return maps
 
 
 @pytest.mark.parametrize('name', TERMS)

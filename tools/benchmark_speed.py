@@ -88,6 +88,7 @@ def adaptation_config(source: Config, folder: Path, batch: int, method: str) -> 
         if hook['type'] == 'TeacherHook':  # random weights earn no teacher, so one is imposed
             teachers = [dict(restore='inputs')]
             hook.update(teachers=teachers, min_support=None, scales=[1.0], num_batches=1)
+            hook.update(prior=None, scale=1.0)  # neither is part of a step
     weights, images = folder / 'source.pth', dict(images=str(folder / 'images'))
     cfg = plan_run(source, read_checkpoint(weights), weights, images, recipe, 10_000, seed=0)
     cfg.custom_hooks, cfg.train_dataloader.batch_size = hooks, batch

@@ -48,7 +48,7 @@ QUICK = ('segformer', 'ocrnet', 'danet', 'encnet', 'knet', 'pidnet', 'ddrnet', '
 HOOK_SETTINGS: dict[str, dict] = dict(
     AdaBNHook=dict(num_batches=1),
     GuardHook=dict(num_batches=1),
-    TeacherHook=dict(num_batches=1, min_support=None),
+    TeacherHook=dict(num_batches=1, min_support=None, prior=None, scale=1.0),
 )
 
 

@@ -1,16 +1,26 @@
 """Pictures of predictions. Palettes are RGB, as in mmseg; pictures are BGR, as in OpenCV."""
 
+import colorsys
 from collections.abc import Sequence
 
 import cv2
 import numpy as np
 
+_GREYISH = 24  # levels between a colour's channels
 _BAND_ROWS = 256  # rows handled at once, which bounds the temporaries of a large tile
 
 
 def colourise(mask: np.ndarray, palette: Sequence[Sequence[int]]) -> np.ndarray:
     """Paint HxW class indices in their colours, as an HxWx3 picture."""
     return np.ascontiguousarray(np.asarray(palette, np.uint8)[:, ::-1])[mask]
+
+
+def visible(palette: Sequence[Sequence[int]]) -> Sequence[Sequence[int]]:
+    """The palette, or colours in its place if it is all greys, which don't show on a picture."""
+    if np.ptp(np.asarray(palette, int), axis=1).max() > _GREYISH:
+        return palette
+    hues = ((0.62 + 0.545 * index) % 1 for index in range(len(palette)))  # blue, then yellow
+    return [[round(255 * part) for part in colorsys.hsv_to_rgb(hue, 0.9, 1)] for hue in hues]
 
 
 def to_picture(pixels: np.ndarray) -> np.ndarray:
@@ -39,7 +49,7 @@ def overlay(
     pixels: np.ndarray, mask: np.ndarray, palette: Sequence[Sequence[int]], opacity: float = 0.5
 ) -> np.ndarray:
     """The image, at the mask's size, under the mask's colours."""
-    picture = to_picture(pixels)
+    picture, palette = to_picture(pixels), visible(palette)
     if picture.shape[:2] != mask.shape:
         shrinks = picture.shape[0] > mask.shape[0]
         interpolation = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR

@@ -1,6 +1,5 @@
 """Output folders: one writer at a time, and never taken for input."""
 
-import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -60,14 +59,16 @@ def check_json_destination(path: Path, key: str, inputs: Sequence[PathLike | Non
         raise InputError(f'{path} is a folder; --json needs the name of a file.')
     if real_path(path) in {real_path(one) for one in inputs if one is not None}:
         raise InputError(f'{path} is one of the inputs; give --json another name.')
-    if os.path.lexists(path) and not _is_result(path, key):
-        raise InputError(f'{path} exists and is no earlier result; give --json another name.')
+    # That covers every image, label and base config, whether this run reads it or not.
+    if os.path.isfile(path) and os.path.getsize(path) and not _has_key(path, key):
+        raise InputError(
+            f'{path} exists and holds no earlier result, so it may be one of the inputs. '
+            'Give --json another name.'
+        )
     check_writable(path.parent)
 
 
-def _is_result(path: Path, key: str) -> bool:
-    with suppress(OSError, ValueError, TypeError, RecursionError):
-        return not path.stat().st_size or {'format_version', key} <= set(
-            json.loads(path.read_bytes())
-        )
-    return False
+def _has_key(path: Path, key: str) -> bool:
+    with open(path, 'rb') as file:
+        start = file.read(1 << 14)
+    return start.lstrip().startswith(b'{') and f'"{key}"'.encode() in start

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from mmhcl.evaluation.drawing import visible
 from mmhcl.io.config_text import config_text
 
 from .changes import Change, changed_share
@@ -20,11 +21,13 @@ from .pictures import data_uri
 def render_page(record: Mapping[str, Any], examples: Mapping[str, Sequence[Change]]) -> str:
     """The page of a ``build_record``, with pictures of the ``examples``."""
     kept = record['verdict'] == 'kept_source'
+    drawn = visible([entry['colour'] for entry in record['classes']])
+    classes = [dict(entry, colour=c) for entry, c in zip(record['classes'], drawn, strict=True)]
     galleries = {
-        kind: [_example(change, record['classes'], kept) for change in changes]
+        kind: [_example(change, classes, kept) for change in changes]
         for kind, changes in examples.items()
     }
-    by_size = sorted(record['classes'], key=lambda entry: -max(entry['before'], entry['after']))
+    by_size = sorted(classes, key=lambda entry: -max(entry['before'], entry['after']))
     templates = Environment(
         loader=PackageLoader('mmhcl.report'),
         autoescape=True,
@@ -37,6 +40,8 @@ def render_page(record: Mapping[str, Any], examples: Mapping[str, Sequence[Chang
     return templates.get_template('report.html').render(
         record,
         kept=kept,
+        doubts=record.get('doubts', ()),  # the first release's reports lack these
+        prior=record.get('prior'),
         galleries=galleries,
         classes_by_size=by_size,
         charts={name: Chart(points) for name, points in record['curves'].items()},

@@ -1,0 +1,170 @@
+"""Courses, scale and doubts, from the commands down."""
+
+import json
+import re
+import shutil
+
+import cv2
+import numpy as np
+import pytest
+import torch
+
+import mmhcl
+from mmhcl.cli import main
+from mmhcl.evaluation.drawing import overlay, visible
+from mmhcl.teaching.screening import is_blank
+from mmhcl.views import RandomCropView, Window
+from tests.helpers import write_scenes
+from tests.runs import SHORT_RUNS, same, weights
+from tests.test_prior import ColourPrior, whole
+
+FEW = {'custom_hooks.TeacherHook.num_batches': 4}
+SOURCE_TEACHES = FEW | {
+    'custom_hooks.TeacherHook.teachers': [],
+    'custom_hooks.TeacherHook.prior': dict(_delete_=True, type=ColourPrior.__name__),
+}
+
+
+def report_of(out):
+    return json.loads((out / 'report.json').read_text())
+
+
+def test_the_safe_course_trains_and_keeps_every_statistic_through_a_resume(world, tmp_path):
+    options = SOURCE_TEACHES | {'default_hooks.checkpoint': dict(interval=4, max_keep_ckpts=-1)}
+    settings = dict(iters=8, scale=1, cfg_options=options)
+    source, adapted = (
+        weights(world[1]),
+        weights(mmhcl.adapt(*world[:2], world[3], tmp_path, **settings)),
+    )
+    assert report_of(tmp_path)['course'] == 'safe'
+    saved = weights(tmp_path / 'run/iter_4.pth')
+    assert all(torch.equal(saved[key], source[key]) for key in source if 'running' in key)
+    assert all(torch.equal(adapted[key], source[key]) for key in source if 'running' in key)
+    assert not same(saved, source)
+
+    (tmp_path / 'adapted.pth').unlink()
+    (tmp_path / 'run/last_checkpoint').write_text('iter_4.pth')
+    assert same(weights(mmhcl.adapt(*world[:2], world[3], tmp_path, resume=True)), adapted)
+
+
+def test_check_names_the_course_that_adapt_takes_and_writes_only_its_json(world, tmp_path, capsys):
+    inputs = *map(str, world[:2]), str(world[3])
+    options = '--scale', '1', '--cfg-options', 'custom_hooks.TeacherHook.num_batches=4'
+    main(['check', *inputs, '--json', str(tmp_path / 'check.json'), *options])
+    result = json.loads((tmp_path / 'check.json').read_text())
+    assert [path.name for path in tmp_path.iterdir()] == ['check.json']
+    assert (result['format_version'], result['scale'], result['course']) == (1, 1, 'bold')
+    assert result['shifted'] and 'The look differs' in capsys.readouterr().out
+
+    mmhcl.adapt(*inputs, tmp_path / 'out', iters=1, scale=1, cfg_options=FEW)
+    assert report_of(tmp_path / 'out')['evidence'] == result['evidence']
+    with pytest.raises(mmhcl.InputError, match='another name'):
+        mmhcl.check(*inputs, json=world[3] / '0.png')
+
+
+def test_check_finds_nothing_on_the_sources_own_images(world):
+    result = mmhcl.check(*world[:3])
+    assert (result['course'], result['scale'], result['doubts']) == ('keep', 1, [])
+
+
+def test_teachers_see_the_sources_scale_and_the_printed_line_resizes(world, tmp_path, capsys):
+    images, labels = write_scenes(tmp_path / 'large', count=16, size=(120, 144))
+    options = SOURCE_TEACHES | {'custom_hooks.TeacherHook.prior': None}
+    mmhcl.adapt(*world[:2], images, tmp_path / 'out', iters=4, scale=0.33, cfg_options=options)
+    report = report_of(tmp_path / 'out')
+    assert (report['scale'], report['course']) == (0.33, 'bold')
+    saved = torch.load(tmp_path / 'out/run/iter_4.pth', weights_only=True)['mmhcl']['hooks']
+    assert saved['TeacherHook']['scale'] == 0.33
+
+    line = re.search(r"dict\(type='Resize'.*?\)", capsys.readouterr().out)[0]
+    resizing = dict(test_pipeline=[dict(type='LoadImageFromFile'), eval(line)])
+    assert resizing['test_pipeline'][1]['scale_factor'] == 0.33
+    assert mmhcl.evaluate(*world[:2], images, labels, cfg_options=resizing)['mIoU'] > 85
+
+
+def test_crops_widen_as_far_as_the_windows_have_room():
+    view, windows = RandomCropView((32, 32)), [whole(torch.zeros(3, 50, 200))]
+    assert view.widened(2, windows, 8).crop_size == (48, 64) and view.crop_size == (32, 32)
+
+
+@pytest.mark.parametrize(
+    'options', [dict(scale=0), dict(scale=float('nan')), dict(scale=2, method='hcl')]
+)
+def test_a_scale_that_means_nothing_is_refused(task, tmp_path, options):
+    with pytest.raises(mmhcl.InputError, match='scale'):
+        mmhcl.adapt(*task, tmp_path / 'out', **options)
+
+
+def frames(kind, rng):
+    noise = cv2.GaussianBlur(rng.normal(0, 4, (96, 128, 3)), (0, 0), 0.8)
+    scene = cv2.resize(rng.uniform(40, 220, (6, 8, 3)), (128, 96), interpolation=cv2.INTER_NEAREST)
+    crack = np.zeros((96, 128, 1))
+    crack[47:50] = 1
+    return {
+        'lens cap': 8 + noise,
+        'wall': np.linspace(90, 150, 128)[:, None] + noise,
+        'dark': scene / 20,
+        'blown out': 230 + scene,
+        'scene': scene + noise,
+        'dim scene': scene / 5 + noise,
+        'one crack': 150 + noise - 40 * crack,
+        'one bright line': 200 * crack + noise,
+    }[kind].clip(0, 255).astype(np.uint8)  # fmt: skip
+
+
+BLANK = 'lens cap', 'wall', 'dark', 'blown out'
+
+
+@pytest.mark.parametrize('kind', [*BLANK, 'scene', 'dim scene', 'one crack', 'one bright line'])
+@pytest.mark.parametrize('dtype', [torch.uint8, torch.float32])
+def test_which_windows_show_nothing(kind, dtype):
+    for seed in range(5):
+        image = torch.from_numpy(frames(kind, np.random.default_rng(seed))).permute(2, 0, 1)
+        assert is_blank(whole(image.to(dtype))) == (kind in BLANK)
+
+
+def test_a_reflectance_image_is_not_taken_for_a_dark_one():
+    image = torch.from_numpy(frames('scene', np.random.default_rng(0))).permute(2, 0, 1) / 255
+    assert not is_blank(Window(image, torch.ones(96, 128, dtype=torch.bool), 0))
+
+
+def test_a_lens_cap_keeps_the_source_and_the_doubt_comes_first_and_last(world, tmp_path, capsys):
+    (tmp_path / 'cap').mkdir()
+    for seed in range(8):
+        cv2.imwrite(
+            str(tmp_path / f'cap/{seed}.jpg'), frames('lens cap', np.random.default_rng(seed))
+        )
+    adapted = mmhcl.adapt(*world[:2], tmp_path / 'cap', tmp_path / 'out', cfg_options=FEW)
+    report = report_of(tmp_path / 'out')
+    assert report['verdict'] == 'kept_source' and same(weights(adapted), weights(world[1]))
+    (doubt,) = report['doubts']
+    assert capsys.readouterr().out.splitlines()[-1] == f'Doubt: {doubt}'
+    page = (tmp_path / 'out/report.html').read_text()
+    assert page.index('featureless') < page.index('<h1>')
+    # What was handed back is the source, so adapting it is no second pass.
+    options = dict(cfg_options=SHORT_RUNS['default'])
+    assert not mmhcl.check(world[0], adapted, world[2], **options)['doubts']
+
+
+def test_a_second_pass_and_few_images_are_announced(world, tmp_path):
+    settings = dict(iters=2, cfg_options=SHORT_RUNS['default'])
+    first = mmhcl.adapt(*world[:2], world[3], tmp_path / 'first', **settings)
+    (tmp_path / 'few').mkdir()
+    shutil.copy(world[3] / '0.png', tmp_path / 'few')
+    mmhcl.adapt(world[0], first, tmp_path / 'few', tmp_path / 'second', **settings)
+    doubts = ' '.join(report_of(tmp_path / 'second')['doubts'])
+    assert 'already adapted' in doubts and 'very few images' in doubts
+    assert 'mIoU' not in ' '.join(report_of(tmp_path / 'first')['reasons'])
+
+
+def test_no_iterations_export_no_statistics(world, tmp_path):
+    adapted = mmhcl.adapt(*world[:2], world[3], tmp_path, iters=0)
+    assert same(weights(adapted), weights(world[1]))
+    assert report_of(tmp_path)['verdict'] == 'kept_source'
+
+
+def test_a_grey_palette_is_drawn_in_colours_and_any_other_as_it_is():
+    greys, street = [[0, 0, 0], [128, 128, 128], [255, 255, 255]], [[70, 70, 70], [220, 20, 60]]
+    drawn = overlay(np.full((1, 3, 3), 128, np.uint8), np.array([[0, 1, 2]]), greys)[0].astype(int)
+    assert np.ptp(drawn, axis=1).min() > 80 and abs(drawn - np.roll(drawn, 1, 0)).max(1).min() > 40
+    assert visible(street) == street
