@@ -24,7 +24,7 @@ from tests.world import read
 def adapt(world, images, out, iters=40, **options):
     """The checkpoint, the report, and the mIoU on ``images`` before and after."""
     config, checkpoint, *_, labels = world
-    options['custom_hooks.5.interval'] = 10
+    options |= {'custom_hooks.5.interval': 10, 'custom_hooks.TeacherHook.scale': 1.0}
     adapted = mmhcl.adapt(config, checkpoint, images, out, iters=iters, cfg_options=options)
     scores = [
         mmhcl.evaluate(config, path, images, labels, skip_unlabelled=True)['mIoU_present']

@@ -76,6 +76,7 @@ class BurdenRule(SupportRule):
         upside_down: The gain on turned crops at which the images are taken to be upside down.
     """
 
+    rival: float = 0.75  # with more signals, weak teachers collect more points
     burden: float = 0.4
     statistics_burden: float = 2.0
     free_change: float = 5.0

@@ -13,6 +13,9 @@ from .features import Features
 from .signals import Glance
 from .teacher import SourceTeacher
 
+# Over this range of a class's variance explained, the probe's say on it goes from none to full.
+EXPLAINED = 0.3, 0.6
+
 
 @MODELS.register_module()
 class ProbeRefiner:
@@ -21,14 +24,15 @@ class ProbeRefiner:
     The probe is too small to learn their noise, so it repairs regions. Their probabilities p are
     multiplied by ``(q² / m) ** strength``, where q is the probe's opinion of a patch and m the
     mean of p over it. Dividing by m keeps a patch from being counted twice, which would wear
-    away the thin classes that only the teachers can see.
+    away the thin classes that only the teachers can see. A class that the probe can't learn, as
+    it is too thin or too rare, keeps its probability, and the others share the rest.
 
     Args:
         strength: How much the probe counts.
         decay: The penalty on its squared weights.
     """
 
-    def __init__(self, strength: float = 0.4, decay: float = 0.01) -> None:
+    def __init__(self, strength: float = 0.5, decay: float = 0.01) -> None:
         self.strength, self.decay = strength, decay
 
     def fit(
@@ -51,6 +55,10 @@ class ProbeRefiner:
         if len(inputs):
             optimizer.step(objective)
         self.features, self.weight, self.bias = features, weight.detach(), bias.detach()
+        missed = (F.linear(inputs, self.weight, self.bias).softmax(1) - targets).square().sum(0)
+        explained = (1 - missed / (targets - targets.mean(0)).square().sum(0)).nan_to_num(0)
+        low, high = EXPLAINED
+        self.say = ((explained - low) / (high - low)).clamp(0, 1)[:, None, None]
 
     def __call__(self, window: Window, probabilities: Tensor) -> Tensor:
         """What to add to the logarithms of a window's (1, C, h, w) probabilities."""
@@ -60,4 +68,7 @@ class ProbeRefiner:
             F.interpolate(maps, probabilities.shape[2:], mode='bilinear')
             for maps in (logits, means)
         )
-        return self.strength * (2 * logits.log_softmax(1) - means.clamp_min(1e-3).log())
+        odds = self.strength * (2 * logits.log_softmax(1) - means.clamp_min(1e-3).log())
+        weights = probabilities * self.say + 1e-9
+        neutral = (weights.log() + odds).logsumexp(1, True) - weights.sum(1, True).log()
+        return self.say * (odds - neutral)
