@@ -1,0 +1,7 @@
+import os
+
+# Runs go without the default prior, whatever this machine has, but for the one test of it. The hub
+# reads these as it is imported, which mmengine may do.
+USERS_ENVIRONMENT = dict(os.environ)
+OFFLINE = dict(HF_HUB_OFFLINE='1', HF_HUB_CACHE=os.devnull)
+os.environ.update(OFFLINE)

@@ -1,5 +1,3 @@
-import os
-
 import pytest
 import torch
 
@@ -7,8 +5,6 @@ from tests.helpers import write_scenes, write_source
 from tests.world import make_world
 
 torch.set_num_threads(1)
-# Runs go without the default prior, whatever this machine has, but for the one test of it.
-os.environ.update(HF_HUB_OFFLINE='1', HF_HUB_CACHE=os.devnull)
 
 
 def pytest_collection_modifyitems(items):

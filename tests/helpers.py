@@ -13,7 +13,6 @@ from mmengine.registry import init_default_scope
 import mmhcl.seg  # noqa: F401
 
 ROOT = Path(__file__).resolve().parents[1]
-USERS_ENVIRONMENT = dict(os.environ)
 TASKS = Path(os.environ.get('MMHCL_TASKS', ROOT.parent / 'shared'))
 needs_tasks = pytest.mark.skipif(
     not (TASKS / 'models').is_dir(), reason='set MMHCL_TASKS to the shared tasks'

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 import sys
 
 import cv2
@@ -17,8 +18,9 @@ from mmhcl.teaching import ProbeRefiner
 from mmhcl.teaching.features import Features
 from mmhcl.teaching.signals import CoherenceSignal, Glance
 from mmhcl.views import RandomCropView, Window
-from tests.helpers import USERS_ENVIRONMENT
-from tests.runs import SHORT_RUNS, python, same, weights
+from tests import USERS_ENVIRONMENT
+from tests.helpers import ROOT
+from tests.runs import SHORT_RUNS, same, weights
 
 
 @pytest.fixture(scope='module')
@@ -130,12 +132,10 @@ print(len(prior.pin()['revision']))
 features = prior(Window(image, torch.ones(128, 128, dtype=torch.bool), 0))
 print(*torch.cosine_similarity(features[:, 4, 3, None], features[:, 11, [4, 12]], 0).tolist())
 """
-    names = 'HF_HUB_OFFLINE', 'HF_HUB_CACHE'
-    restore = f'import os\nfor name in {names}: os.environ.pop(name)\n'
-    restore += (
-        f'os.environ.update({ {n: USERS_ENVIRONMENT[n] for n in names if n in USERS_ENVIRONMENT} })'
+    command = [sys.executable, '-c', script]
+    result = subprocess.run(
+        command, env=USERS_ENVIRONMENT, cwd=ROOT, capture_output=True, text=True
     )
-    result = python('-c', restore + script, check=False)
     if 'PriorUnavailable' in result.stderr:
         pytest.skip('facebook/dinov2-small cannot be had here')
     length, alike, unlike = map(float, result.stdout.split()[-3:])

@@ -171,6 +171,7 @@ tasks:
     test_labels: ${MMHCL_TASKS}/data/camvid/day/test/labels
 methods:
   source: {}
-  adabn: {}
-  hcl: {}
+  adabn: &baselines
+    tasks: [no_shift, fundus_no_shift, five_images, lower, lower_dusk, zoom, mixed, groupnorm]
+  hcl: *baselines
   default: {}

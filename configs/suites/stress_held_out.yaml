@@ -1,4 +1,4 @@
-# The third of the stress suite that is set aside while a recipe is developed.
+# Further stress tasks, to set aside while you develop a recipe.
 tasks:
   mild:  # a little darker and warmer
     config: configs/_base_/models/camvid_day.py

@@ -19,7 +19,7 @@ def visible(palette: Sequence[Sequence[int]]) -> Sequence[Sequence[int]]:
     """The palette, or colours in its place if it is all greys, which don't show on a picture."""
     if np.ptp(np.asarray(palette, int), axis=1).max() > _GREYISH:
         return palette
-    hues = ((0.62 + 0.545 * index) % 1 for index in range(len(palette)))  # blue, then yellow
+    hues = ((0.62 + index / len(palette)) % 1 for index in range(len(palette)))  # from blue
     return [[round(255 * part) for part in colorsys.hsv_to_rgb(hue, 0.9, 1)] for hue in hues]
 
 

@@ -11,6 +11,8 @@ from mmengine.registry import MODELS
 from . import doubts
 from .evidence import Candidate, Evidence, Framing
 
+MIN_SCALE_GAIN = 8.0  # points of steadiness
+
 
 @dataclass(frozen=True)
 class Decision:
@@ -146,7 +148,7 @@ class BurdenRule(SupportRule):
         return None
 
 
-def choose_scale(framings: Sequence[Framing], min_gain: float = 8.0) -> float:
+def choose_scale(framings: Sequence[Framing], min_gain: float = MIN_SCALE_GAIN) -> float:
     """The factor at which the source is clearly steadier than at 1, if there is one.
 
     Shrinking also earns 1.5 points for each halving of the mismatch with the source's statistics.

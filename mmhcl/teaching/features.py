@@ -23,7 +23,8 @@ class Features:
             valid = F.interpolate(window.valid[None, None].float(), features.shape[1:], mode='area')
             rows.append(features.flatten(1).T[valid.flatten() >= valid.max() / 2])
         places = torch.cat(rows)
-        variances, axes = torch.linalg.eigh(torch.cov(places.T, correction=0).double())
+        covariance = torch.atleast_2d(torch.cov(places.T, correction=0))
+        variances, axes = torch.linalg.eigh(covariance.double())
         spreads = variances[-DIMENSIONS:].clamp_min(1e-6 * float(variances[-1]) + 1e-12).sqrt()
         self.mean, self.axes = places.mean(0), (axes[:, -DIMENSIONS:] / spreads).float()
         self._kept = {index: self._whiten(features) for index, features in maps.items()}
