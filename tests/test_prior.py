@@ -59,6 +59,7 @@ def test_a_prior_judges_and_refines_and_a_resumed_run_keeps_it(world, tiny_dino,
         adapt(world, tmp_path / 'out', prior='none', resume=True)
     again, report, _ = adapt(world, tmp_path / 'out', resume=True)
     assert same(again, refined) and report['prior'] == str(tiny_dino)
+    assert same(adapt(world, tmp_path / 'out', prior=tiny_dino, resume=True)[0], refined)
 
 
 @pytest.mark.parametrize('lack', ['network', 'package'])

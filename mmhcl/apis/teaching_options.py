@@ -39,7 +39,9 @@ def set_teaching(cfg: Config, prior: str | os.PathLike | None, scale: float | No
         name = str(folder.absolute() if str(prior) and folder.exists() else prior)
         if present.get('name') != name:
             hook.prior = dict(type='DINOv2Prior', name=name)
-        elif not present.get('revision'):  # a resumed run's has been settled
+        elif present.get('optional') and not present.get(
+            'revision'
+        ):  # a resumed run's has been settled
             hook.prior.optional = False
 
 

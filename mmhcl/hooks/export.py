@@ -8,6 +8,7 @@ from mmengine.runner import Runner
 
 from mmhcl.io.atomic import atomic_path
 from mmhcl.io.paths import user_path
+from mmhcl.report.changes import have_same_weights
 from mmhcl.state import RunState
 from mmhcl.teaching import doubts
 from mmhcl.version import __version__
@@ -35,12 +36,13 @@ class ExportHook(Hook):
 
     def _export(self, runner: Runner) -> None:
         run = RunState.of(runner)
+        changed = not have_same_weights(run.model.dense, run.model.load_source())
         record = dict(
             format_version=FORMAT_VERSION,
             version=__version__,
             source_sha256=run.model.source_sha256,
             images_fingerprint=run.sample.dataset.fingerprint,
-            adapted=run.findings.course != 'keep' or bool(doubts.of_source(run.model.source_meta)),
+            adapted=changed or bool(doubts.of_source(run.model.source_meta)),
         )
         meta = run.model.source_meta
         dataset_meta = meta['dataset_meta'] if isinstance(meta.get('dataset_meta'), dict) else {}

@@ -15,6 +15,7 @@ DIMENSIONS = 64
 class Features:
     """Features along the main axes of some windows', whitened. Only those windows' are kept."""
 
+    @torch.no_grad()
     def __init__(self, prior: Prior, windows: Iterable[Window]) -> None:
         self.prior = prior
         maps, rows = {}, []
@@ -29,6 +30,7 @@ class Features:
         self.mean, self.axes = places.mean(0), (axes[:, -DIMENSIONS:] / spreads).float()
         self._kept = {index: self._whiten(features) for index, features in maps.items()}
 
+    @torch.no_grad()
     def of(self, window: Window) -> Tensor:
         """(D, h, w) for a whole window."""
         kept = self._kept.get(window.index)

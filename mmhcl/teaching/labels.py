@@ -68,6 +68,7 @@ def label_windows(
     tell(f'Labelling {len(pool)} of {len(sample.dataset)} windows.')
     maps = {}
     for index in track(pool[rank::world_size], 'Labelling'):
-        if not is_blank(window := sample.read(index)):
-            maps[index] = compress(label(window, sample.dataset.window_shape(index)))
+        if not is_blank(window := sample.rescaled(1).read(index)):
+            shape = sample.dataset.window_shape(index)
+            maps[index] = compress(label(window.rescaled(sample.scale), shape))
     return {index: data for part in all_gather_object(maps) for index, data in part.items()}

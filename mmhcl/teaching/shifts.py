@@ -23,6 +23,6 @@ def describe_shift(evidence: Evidence, decision: Decision) -> tuple[bool, list[s
         )
     elif decision.course == 'bold' and decision.teachers != (0,):
         found.append('The look differs: the model does better once that is corrected.')
-    if least >= rule.shift:
+    if least >= rule.shift or (own >= rule.shift and not found):
         found.append('The content differs, as with other textures or another mix of classes.')
     return bool(found), found or ['None that the model notices.']

@@ -20,6 +20,8 @@ class Window:
     index: int  # in the dataset
 
     def rescaled(self, scale: float) -> Window:
+        if scale == 1:
+            return self
         size = [max(round(side * scale), 1) for side in self.valid.shape]
         image = F.interpolate(self.image[None].float(), size, mode='bilinear', antialias=True)[0]
         valid = F.interpolate(self.valid[None, None].byte(), size, mode='nearest-exact')[0, 0]

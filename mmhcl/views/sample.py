@@ -46,7 +46,7 @@ class TargetSample:
     def read(self, index: int) -> Window:
         item = self.dataset[index]
         window = Window(item['inputs'].to(self.device), item['valid'].to(self.device), index)
-        return window if self.scale == 1 else window.rescaled(self.scale)
+        return window.rescaled(self.scale)
 
     def windows(self) -> Iterator[Window]:
         return map(self.read, self.indices)

@@ -113,8 +113,11 @@ class AdaptiveSegmentor(BaseModel):
         view, count = self.view, len(windows)
         if supervision and supervision.scale < 1 and self.dense.input_multiple:
             # Larger objects need wider crops to be recognised. Fewer of them cost the same.
-            count = max(round(count * supervision.scale**2), 1)
-            view = view.widened(math.sqrt(len(windows) / count), windows, self.dense.input_multiple)
+            zoom = min(1 / supervision.scale, math.sqrt(count))
+            view = view.widened(zoom, windows, self.dense.input_multiple)
+            count = max(
+                round(count * math.prod(self.view.crop_size) / math.prod(view.crop_size)), 1
+            )
         batch = view(windows[:count], seeds[:count])
         if supervision:
             batch = replace(batch, labels=supervision.cut(batch), shares=supervision.shares)

@@ -61,7 +61,8 @@ class DenseModel(nn.Module):
         # A model may need its crop's size, or fail on an image that is far smaller.
         limits = [min(side / 2, self.smallest_side) for side in self.crop_size]
         is_small = any(side < limit for side, limit in zip(size, limits, strict=True))
-        whole = self.input_multiple and not is_small
+        is_huge = math.prod(size) > max(16 * math.prod(self.crop_size), 2**22)  # once enlarged
+        whole = self.input_multiple and not is_small and not is_huge
         logits = self(images).logits if whole else self._slide(images)
         return logits.flip(3) if flip else logits
 
