@@ -13,7 +13,7 @@ import mmhcl
 from mmhcl.cli import main
 from mmhcl.evaluation.drawing import overlay, visible
 from mmhcl.teaching.screening import is_blank
-from mmhcl.views import RandomCropView, Window
+from mmhcl.views import RandomCropView
 from tests.helpers import write_scenes
 from tests.runs import SHORT_RUNS, same, weights
 from tests.test_prior import ColourPrior, whole
@@ -107,6 +107,7 @@ def frames(kind, rng):
         'blown out': 230 + scene,
         'scene': scene + noise,
         'dim scene': scene / 5 + noise,
+        'a page': 255 - 255 * crack + 0 * noise,
         'one crack': 150 + noise - 40 * crack,
         'one bright line': 200 * crack + noise,
     }[kind].clip(0, 255).astype(np.uint8)  # fmt: skip
@@ -115,7 +116,9 @@ def frames(kind, rng):
 BLANK = 'lens cap', 'wall', 'dark', 'blown out'
 
 
-@pytest.mark.parametrize('kind', [*BLANK, 'scene', 'dim scene', 'one crack', 'one bright line'])
+@pytest.mark.parametrize(
+    'kind', [*BLANK, 'scene', 'dim scene', 'one crack', 'one bright line', 'a page']
+)
 @pytest.mark.parametrize('dtype', [torch.uint8, torch.float32])
 def test_which_windows_show_nothing(kind, dtype):
     for seed in range(5):
@@ -123,9 +126,11 @@ def test_which_windows_show_nothing(kind, dtype):
         assert is_blank(whole(image.to(dtype))) == (kind in BLANK)
 
 
-def test_a_reflectance_image_is_not_taken_for_a_dark_one():
-    image = torch.from_numpy(frames('scene', np.random.default_rng(0))).permute(2, 0, 1) / 255
-    assert not is_blank(Window(image, torch.ones(96, 128, dtype=torch.bool), 0))
+@pytest.mark.parametrize('kind', ['lens cap', 'scene'])
+@pytest.mark.parametrize('factor', [1 / 255, 257])
+def test_noise_is_told_from_a_scene_in_any_range(kind, factor):
+    image = torch.from_numpy(frames(kind, np.random.default_rng(0))).permute(2, 0, 1).float()
+    assert is_blank(whole(factor * image)) == (kind == 'lens cap')
 
 
 def test_a_lens_cap_keeps_the_source_and_the_doubt_comes_first_and_last(world, tmp_path, capsys):

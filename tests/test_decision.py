@@ -132,6 +132,7 @@ def test_which_scale_is_chosen(steadiness, mismatches, scale):
         ((0.01, 0.01), 1, 'None'),
         ((0.1, 0.02), 1, 'removes 80%'),
         ((0.1, 0.1), 1, 'content'),
+        ((0.045, 0.038), 1, 'content'),
         ((0.01, 0.01), 0.33, 'about 3 times'),
     ],
 )

@@ -40,7 +40,7 @@ def test_a_name_that_is_not_one_hooks_is_refused(name, message):
 
 
 def test_the_ablation_names_hooks_of_its_recipes():
-    for run in read_suite(ROOT / 'configs/suites/ablation.yaml'):
+    for run in (run for path in ROOT.glob('configs/suites/ablation*') for run in read_suite(path)):
         hooks = load_recipe(run.options['method'])['custom_hooks']
         options = run.options.get('cfg_options', {})
         assert (merged(options, hooks) != hooks) == any('custom_hooks' in key for key in options)
