@@ -38,7 +38,8 @@ def test_which_teachers_have_support(gains, min_support, chosen):
 
 # Each teacher is (steadiness, certainty, share, whether its statistics moved).
 COURSES = {
-    'a small change needs little': ([(2, 2, 69)], 'bold', (1,), False),
+    'no more than chance': ([(2, 2, 70)], 'safe', (0,), False),
+    'a small change needs little': ([(3, 3, 69)], 'bold', (1,), False),
     'a large change needs more': ([(5, 5, 40)], 'safe', (0,), False),
     'and may have it': ([(10, 10, 40)], 'bold', (1,), False),
     'surer but shakier': ([(-5, 30, 70)], 'safe', (0,), False),

@@ -67,7 +67,9 @@ class BurdenRule(SupportRule):
 
     Args:
         burden: Points of support that each point of change in the class shares costs.
-        statistics_burden: Likewise for moving norm statistics, which carry the source's mix of
+        chance: The mean gain a signal that a teacher needs however little it changes. Less turns
+            up by chance on a source's own images.
+        statistics_burden: The price of change for moving norm statistics, which carry the source's mix of
             classes, on top of the best correction that leaves them alone.
         free_change: The change that moving them may make at no cost.
         overwhelming: Where moving them isn't worth its cost, the steadiness that a correction
@@ -79,7 +81,8 @@ class BurdenRule(SupportRule):
     """
 
     rival: float = 0.75  # with more signals, weak teachers collect more points
-    burden: float = 0.4
+    burden: float = 0.3
+    chance: float = 2.5
     statistics_burden: float = 2.0
     free_change: float = 5.0
     overwhelming: float = 10.0
@@ -118,7 +121,8 @@ class BurdenRule(SupportRule):
 
     def _is_proven(self, index: int, candidates: Sequence[Candidate], min_support: float) -> bool:
         one = candidates[index]
-        if one.support < min_support + self.burden * change(one, candidates[0]):
+        burden = min_support + self.burden * change(one, candidates[0])
+        if one.support < max(burden, self.chance * len(one.gains)):
             return False
         if one.moves_statistics:
             return self._is_worth_moving(one, candidates)

@@ -78,8 +78,8 @@ class Teaching:
         shares = shares.to(sample.device)
 
         # Supervision
-        # Shrinking loses detail that thin classes need, so a further view keeps more of it.
-        scales = [*self.scales, 2.0] if sample.scale <= 0.5 else self.scales
+        # Shrinking loses detail that small objects need, so the views keep some more of it.
+        scales = [scale * (1.4 if sample.scale <= 0.5 else 1) for scale in self.scales]
         views = share_views(teachers, scales, sample.view.flip)
         cost = sum((sample.scale * scale) ** 2 for _, scale, _ in views)
         pool = affordable_windows(sample, budget / cost)
