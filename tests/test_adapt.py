@@ -94,7 +94,7 @@ def test_the_result_runs_in_stock_mmseg_and_the_config_repeats_it(tmp_path, caps
     assert same(weights(tmp_path / 'again/adapted.pth'), weights(out / 'adapted.pth'))
 
 
-@pytest.mark.parametrize('method', [name for name in RECIPES if name != 'default'])
+@pytest.mark.parametrize('method', [name for name in RECIPES if 'default' not in name])
 def test_every_method_runs_by_name(task, tmp_path, method):
     iters = min(RECIPES[method]['iters'], 2)
     adapted = weights(mmhcl.adapt(*task, tmp_path / 'out', method=method, iters=iters))

@@ -5,6 +5,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import mmhcl
+from mmhcl.apis.options import merge_options
 from mmhcl.engine.launch import choose_device
 from mmhcl.recipes import RECIPES
 from tests.runs import SHORT_RUNS, run_config, same, train, weights
@@ -12,8 +13,9 @@ from tests.runs import SHORT_RUNS, run_config, same, train, weights
 
 def recipe_config(task, work_dir, name, **options):
     recipe = RECIPES[name]
-    options = {**SHORT_RUNS.get(name, {}), **options}
-    return run_config(task, work_dir, recipe['method'], recipe['custom_hooks'], **options)
+    cfg = run_config(task, work_dir, recipe['method'], recipe['custom_hooks'], **options)
+    merge_options(cfg, SHORT_RUNS.get(name.removesuffix('-v1'), {}))
+    return cfg
 
 
 def test_prediction_takes_devices_that_training_refuses():
@@ -39,10 +41,11 @@ class NoSynchronisation(TorchDispatchMode):
 def test_a_step_makes_no_stray_tensor_and_no_synchronisation(task, tmp_path, name):
     runner = train(recipe_config(task, tmp_path, name, iters=1))
     data = next(iter(runner.train_dataloader))
+    supervision = runner.train_loop.state.supervision
     runner.model.train()
     # A tensor made without a device lands on meta, and can't meet the model's.
     with torch.device('meta'), NoSynchronisation():
-        terms = runner.model(**data, seeds=[[0], [1]], mode='loss')
+        terms = runner.model(**data, seeds=[[0], [1]], supervision=supervision, mode='loss')
         runner.model.parse_losses(terms)[0].backward()
     assert {term.device.type for term in terms.values()} == {'cpu'}
 

@@ -167,7 +167,7 @@ def test_the_probe_repairs_regions_and_tells_the_better_teacher(seed):
 
     # The prior sees the true class in the first band. The second holds a teacher's noisy opinion.
     truths = [blocks(0.5) for _ in range(8)]
-    images = [200 * torch.stack([truth, truth ^ blocks(0.2), truth]) for truth in truths]
+    images = [200 * torch.stack([truth, truth ^ blocks(0.1), truth]) for truth in truths]
     windows = [whole(image, index) for index, image in enumerate(images)]
     features = Features(lambda w: torch.nn.functional.avg_pool2d(w.image[:1].float(), 8), windows)
     crops = [RandomCropView((64, 64))(windows, [[seed, index] for index in range(8)])]
@@ -177,7 +177,7 @@ def test_the_probe_repairs_regions_and_tells_the_better_teacher(seed):
 
     signal = CoherenceSignal()
     right, noisy = ([signal.observe(Glance(teacher(b), crops[0], features))] for b in (0, 1))
-    assert signal.level(right) > 95 and 20 < signal.level(noisy) < 50
+    assert signal.level(right) > 95 and 50 < signal.level(noisy) < 80
 
     refiner = ProbeRefiner(strength=2, decay=0)
     refiner.fit(features, [teacher(1)], crops)
@@ -185,3 +185,10 @@ def test_the_probe_repairs_regions_and_tells_the_better_teacher(seed):
     after = before.log() + refiner(windows[0], before)
     errors = [(scores[0].argmax(0) != truths[0]).float().mean() for scores in (before, after)]
     assert errors[1] < errors[0]
+
+    # A class that the features say nothing of is left to the teacher.
+    def speckled(x):
+        return torch.stack([0 * x[:, 0], 4 * (x[:, 1] != x[:, 0]) - 2], 1)
+
+    refiner.fit(features, [speckled], crops)
+    assert not refiner(windows[0], before).any()

@@ -165,7 +165,7 @@ def test_findings_are_reported_and_survive_a_resume(guarded, tmp_path):
 def test_a_guard_that_saw_no_training_checked_nothing(task, tmp_path):
     train(run_config(task, tmp_path / 'run', 'TaughtHCL', GUARDED, iters=0))
     report = read_report(tmp_path / 'run')
-    assert report['curves'] and (report['verdict'], report['checked']) == ('adapted', False)
+    assert (report['verdict'], report['checked'], report['curves']) == ('kept_source', False, {})
 
 
 def test_training_that_moves_no_weight_keeps_the_source(task, tmp_path):

@@ -67,10 +67,10 @@ class BurdenRule(SupportRule):
 
     Args:
         burden: Points of support that each point of change in the class shares costs.
-        chance: The mean gain a signal that a teacher needs however little it changes. Less turns
+        chance: The gain, per signal, that a teacher needs however little it changes. Less turns
             up by chance on a source's own images.
-        statistics_burden: The price of change for moving norm statistics, which carry the source's mix of
-            classes, on top of the best correction that leaves them alone.
+        statistics_burden: The price of the further change that moving norm statistics makes,
+            since they carry the source's mix of classes.
         free_change: The change that moving them may make at no cost.
         overwhelming: Where moving them isn't worth its cost, the steadiness that a correction
             must gain to teach at all.
@@ -102,7 +102,8 @@ class BurdenRule(SupportRule):
         else:
             decision = self._choose(evidence, min_support)
         teachers = [evidence.candidates[index] for index in decision.teachers]
-        if teachers and doubts.is_shaky(evidence) and doubts.is_unrelated(teachers[0]):
+        is_lost = doubts.is_shaky(evidence) and any(map(doubts.is_unrelated, teachers[:1]))
+        if is_lost and min_support is not None:
             reason = 'No correction lets the source make sense of the images, so it is kept.'
             decision = Decision('keep', reason)
         return replace(decision, doubts=doubts.of_evidence(evidence, teachers))
