@@ -8,7 +8,7 @@ from .evidence import Candidate, Evidence
 
 FEW_WINDOWS = 8
 SHAKY = 55.0  # steadiness; a model that can't reach this has nothing to hold on to
-UNRELATED = 55.0  # resemblance; correcting a look sharpens the source's answers, not replaces them
+UNRELATED = 60.0  # resemblance; correcting a look sharpens the source's answers, not replaces them
 DISSENT = 5.0  # points that one signal takes from a chosen teacher
 FAR = 20.0  # points of a class's share
 WATCHED_SHARE = 1.0  # percent; rarer classes come and go by chance
