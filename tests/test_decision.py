@@ -44,8 +44,9 @@ COURSES = {
     'and may have it': ([(10, 10, 40)], 'bold', (1,), False),
     'surer but shakier': ([(-5, 30, 70)], 'safe', (0,), False),
     'statistics that move no class': ([(8, 0, 68), (8, 1, 66, True)], 'bold', (2, 1), True),
-    'statistics that earn their change': ([(3, 0, 68), (20, 5, 58, True)], 'bold', (2,), True),
+    'statistics that earn their change': ([(3, 0, 68), (25, 5, 58, True)], 'bold', (2,), True),
     'statistics that import a class mix': ([(5, 5, 63), (9, 7, 53, True)], 'safe', (0,), False),
+    'even with a lucky draw of crops': ([(7, 10, 65), (12, 15, 55.7, True)], 'safe', (0,), False),
     'a look that is beyond doubt even so': ([(18, 5, 50), (9, 8, 36, True)], 'bold', (1,), False),
 }
 
@@ -142,3 +143,8 @@ def test_how_a_shift_is_told(mismatches, scale, words):
     found = evidence(teacher, source=source, scale=scale)
     shifted, (sentence,) = describe_shift(found, BurdenRule()(found, 3))
     assert words in sentence and shifted == (words != 'None')
+
+
+@pytest.mark.parametrize(('resemblance', 'course'), [(99, 'safe'), (90, 'bold')])
+def test_only_a_slight_correction_must_beat_chance(resemblance, course):
+    assert BurdenRule()(evidence(candidate(4, 0, 68, resemblance=resemblance)), 3).course == course

@@ -22,7 +22,9 @@ def render_page(record: Mapping[str, Any], examples: Mapping[str, Sequence[Chang
     """The page of a ``build_record``, with pictures of the ``examples``."""
     kept = record['verdict'] == 'kept_source'
     drawn = visible([entry['colour'] for entry in record['classes']])
-    classes = [dict(entry, colour=c) for entry, c in zip(record['classes'], drawn, strict=True)]
+    classes: list[dict] = [
+        dict(entry, colour=c) for entry, c in zip(record['classes'], drawn, strict=True)
+    ]
     galleries = {
         kind: [_example(change, classes, kept) for change in changes]
         for kind, changes in examples.items()

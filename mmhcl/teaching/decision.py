@@ -67,8 +67,9 @@ class BurdenRule(SupportRule):
 
     Args:
         burden: Points of support that each point of change in the class shares costs.
-        chance: The gain, per signal, that a teacher needs however little it changes. Less turns
-            up by chance on a source's own images.
+        slight: From this resemblance to the source, a correction is slight.
+        chance: The gain, per signal, that a slight correction needs. Less turns up by chance on
+            a source's own images.
         statistics_burden: The price of the further change that moving norm statistics makes,
             since they carry the source's mix of classes.
         free_change: The change that moving them may make at no cost.
@@ -82,10 +83,11 @@ class BurdenRule(SupportRule):
 
     rival: float = 0.75  # with more signals, weak teachers collect more points
     burden: float = 0.3
+    slight: float = 95.0
     chance: float = 2.5
-    statistics_burden: float = 2.0
-    free_change: float = 5.0
-    overwhelming: float = 10.0
+    statistics_burden: float = 5.0
+    free_change: float = 6.0
+    overwhelming: float = 12.0
     shift: float = 0.04
     look_shift: float = 0.01
     trust: float = 70.0
@@ -123,7 +125,8 @@ class BurdenRule(SupportRule):
     def _is_proven(self, index: int, candidates: Sequence[Candidate], min_support: float) -> bool:
         one = candidates[index]
         burden = min_support + self.burden * change(one, candidates[0])
-        if one.support < max(burden, self.chance * len(one.gains)):
+        luck = self.chance * len(one.gains) if one.resemblance >= self.slight else 0
+        if one.support < max(burden, luck):
             return False
         if one.moves_statistics:
             return self._is_worth_moving(one, candidates)
