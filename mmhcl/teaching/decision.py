@@ -87,7 +87,7 @@ class BurdenRule(SupportRule):
     chance: float = 2.5
     statistics_burden: float = 5.0
     free_change: float = 6.0
-    overwhelming: float = 12.0
+    overwhelming: float = 9.0
     shift: float = 0.04
     look_shift: float = 0.01
     trust: float = 70.0
