@@ -1,12 +1,10 @@
 """What a prior is."""
 
-import numpy as np
 import torch
 from mmengine.registry import MODELS
 from torch import Tensor
 
 from mmhcl.errors import InputError
-from mmhcl.evaluation.drawing import to_picture
 from mmhcl.views import Window
 
 
@@ -36,10 +34,7 @@ class Prior:
     @staticmethod
     def picture(window: Window) -> Tensor:
         """(3, H, W) RGB from 0 to 1: the first three bands, stretched if they aren't 8-bit."""
-        pixels = window.image[:3].permute(1, 2, 0).cpu().numpy()
-        if pixels.dtype != np.uint8:  # a nodata value must not set the contrast
-            pixels = np.where(window.valid.cpu().numpy()[..., None], pixels, np.nan)
-        bgr = torch.from_numpy(to_picture(pixels)).to(window.image.device)
+        bgr = torch.from_numpy(window.picture()).to(window.image.device)
         return bgr.permute(2, 0, 1).flip(0) / 255
 
 

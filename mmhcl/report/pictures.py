@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from mmhcl.evaluation.drawing import overlay, to_picture
+from mmhcl.evaluation.drawing import overlay
 from mmhcl.views import Window
 
 MAX_SIDE = 480
@@ -19,11 +19,7 @@ class Thumbnail:
     """A window at no more than ``MAX_SIDE``, flat grey where its pixels are masked out."""
 
     def __init__(self, window: Window) -> None:
-        pixels = window.image[:3].permute(1, 2, 0).cpu().numpy()
-        valid = window.valid.cpu().numpy()
-        if pixels.dtype != np.uint8:  # a nodata value must not set the contrast
-            pixels = np.where(valid[..., None], pixels, np.nan)
-        picture = to_picture(pixels)
+        picture, valid = window.picture(), window.valid.cpu().numpy()
         picture[~valid] = MASKED
         shrink = min(MAX_SIDE / max(valid.shape), 1)
         self.size = [max(round(side * shrink), 1) for side in valid.shape[::-1]]

@@ -48,7 +48,7 @@ class Framing:
 class Evidence:
     """All that a decision rests on."""
 
-    candidates: Sequence[Candidate] = ()  # the source comes first; none if no window is usable
+    candidates: Sequence[Candidate] = ()  # the source comes first
     scale: float = 1.0  # at which they saw the images
     framings: Sequence[Framing] = ()
     upside_down: float = 0.0  # points that the source gains on crops that are turned over

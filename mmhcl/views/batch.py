@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from mmhcl.evaluation.drawing import to_picture
+
 
 @dataclass
 class Window:
@@ -18,6 +20,13 @@ class Window:
     image: Tensor  # (C, H, W), as the user's loader gave it
     valid: Tensor  # (H, W), false where pixels are masked out
     index: int  # in the dataset
+
+    def picture(self) -> np.ndarray:
+        """A new HxWx3 8-bit BGR picture of the first three bands, stretched if they are deeper."""
+        pixels = self.image[:3].permute(1, 2, 0).cpu().numpy()
+        if pixels.dtype != np.uint8:  # a nodata value must not set the contrast
+            pixels = np.where(self.valid.cpu().numpy()[..., None], pixels, np.nan)
+        return to_picture(pixels)
 
     def rescaled(self, scale: float) -> Window:
         if scale == 1:
