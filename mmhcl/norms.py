@@ -62,17 +62,40 @@ def watching_norms(model: nn.Module, watch: Callable[[Any, Tensor], None]) -> It
 
 def moments(inputs: Tensor, valid: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Count, mean and variance of each channel of ``inputs``, over (N, H, W) valid pixels."""
-    values = inputs.float().movedim(1, -1).flatten(0, -2)
-    if inputs.ndim == 4 and len(inputs) == len(valid):
-        size = inputs.shape[2], inputs.shape[3]
-        weights = F.adaptive_avg_pool2d(valid[:, None].float(), size).flatten()
-    else:  # tokens or class centres, which have no place in the picture
-        weights = values.new_ones(len(values))
-    count = weights.sum()
-    weights = weights / count.clamp_min(1e-6)
-    mean = weights @ values
-    errors = values - mean
-    return count, mean, weights @ (errors.square() if errors.requires_grad else errors.square_())
+    inputs, weights = inputs.float(), None
+    # Tokens and class centres have no place in the picture. A GPU would wait to look at the mask.
+    if inputs.ndim == 4 and len(inputs) == len(valid) and not (valid.is_cpu and valid.all()):
+        weights = F.adaptive_avg_pool2d(valid[:, None].float(), (inputs.shape[2], inputs.shape[3]))
+    count = inputs.new_full((), inputs[:, 0].numel()) if weights is None else weights.sum()
+    shares = None if weights is None else weights / count.clamp_min(1e-6)
+    return count, *_Moments.apply(inputs, shares)
+
+
+class _Moments(torch.autograd.Function):
+    """Autograd's own graph would keep a copy of each layer's inputs, and pass over it six times."""
+
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, shares: Tensor | None) -> tuple[Tensor, Tensor]:
+        if shares is None:
+            mean, variance = torch.batch_norm_update_stats(inputs, None, None, 0.0)
+        else:
+            values = inputs.movedim(1, -1).flatten(0, -2)
+            mean = shares.flatten() @ values
+            variance = shares.flatten() @ (values - mean).square_()
+        context.save_for_backward(inputs, shares, mean)
+        return mean, variance
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        inputs, shares, mean = context.saved_tensors
+        shape, share = (-1, *[1] * (inputs.ndim - 2)), 1 / inputs[:, 0].numel()
+        slope = 2 * gradients[1]
+        offset = gradients[0] - slope * mean
+        if shares is None:
+            return torch.addcmul(
+                share * offset.view(shape), inputs, share * slope.view(shape)
+            ), None
+        return torch.addcmul(offset.view(shape), inputs, slope.view(shape)).mul_(shares), None
 
 
 @torch.no_grad()

@@ -83,6 +83,24 @@ def test_teachers_see_the_sources_scale_and_the_printed_line_resizes(world, tmp_
     assert mmhcl.evaluate(*world[:2], images, labels, cfg_options=resizing)['mIoU'] > 85
 
 
+@pytest.mark.parametrize(
+    ('best', 'tried'), [(1, [0.5, 1, 2]), (0.33, [0.33, 0.4, 0.5, 1, 2]), (3, [0.5, 1, 2, 3, 5])]
+)
+def test_the_search_for_a_scale_goes_on_only_where_its_first_step_holds(
+    world, monkeypatch, best, tried
+):
+    def levels(source, crops):  # a model that is the less steady, the further a scale is from best
+        scale = crops[0].images.shape[2] / 40 / float(crops[0].placement[0, 1, 1])
+        return dict(steadiness=80 - 20 * abs(np.log2(scale / best)))
+
+    monkeypatch.setattr('mmhcl.teaching.framing._levels', levels)
+    options = FEW | {'custom_hooks.TeacherHook.teachers': []}
+    result = mmhcl.check(*world[:3], prior='none', cfg_options=options)
+    framings = result['evidence']['framings']
+    assert [one['scale'] for one in framings] == tried
+    assert result['scale'] == best and (framings[0]['mismatch'] is not None) == (best < 1)
+
+
 def test_crops_widen_as_far_as_the_windows_have_room():
     view, windows = RandomCropView((32, 32)), [whole(torch.zeros(3, 50, 200))]
     assert view.widened(2, windows, 8).crop_size == (48, 64) and view.crop_size == (32, 32)

@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch import nn
 
-from mmhcl.norms import PRIOR_COUNT, estimate_statistics
+from mmhcl.norms import PRIOR_COUNT, estimate_statistics, moments
 from mmhcl.views import RandomCropView, Window
 
 
@@ -56,3 +56,19 @@ def test_statistics_come_from_valid_pixels_only(amount):
     weight = amount * 160 / (160 + PRIOR_COUNT)
     torch.testing.assert_close(layer.running_mean, weight * mean)
     torch.testing.assert_close(layer.running_var, 1 + weight * (variance - 1))
+
+
+@pytest.mark.parametrize('layout', [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize('kind', ['whole', 'masked', 'tokens'])
+def test_moments_and_their_gradients_are_those_of_the_valid_values(kind, layout):
+    torch.manual_seed(0)
+    inputs = (3 + torch.randn(2, 4, 5, 6)).contiguous(memory_format=layout).requires_grad_()
+    valid, mix = torch.rand(2, 5, 6) < (1 if kind == 'whole' else 0.6), torch.randn(2, 4)
+    values = inputs.movedim(1, -1)[valid | (kind == 'tokens')]
+    count, *found = moments(inputs.flatten(2) if kind == 'tokens' else inputs, valid)
+    found, expected = torch.stack(found), torch.stack([values.mean(0), values.var(0, False)])
+    assert count == len(values)
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(one, inputs, mix) for one in (found, expected))
+    )

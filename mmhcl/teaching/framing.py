@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from mmhcl.io.progress import track
+from mmhcl.ranks import agreed
 from mmhcl.seg.models.dense import DenseModel
 from mmhcl.views import Batch, RandomCropView, TargetSample, Window
 
@@ -15,7 +16,8 @@ from .signals import CertaintySignal, SteadinessSignal
 from .teacher import SourceTeacher
 
 # A model's own augmentation covers factors nearer to 1. The last only shows where a peak is.
-SCALES = (0.25, 0.33, 0.4, 0.5, 1.0, 2.0, 3.0, 5.0)
+SMALLER, LARGER = (0.5, 0.4, 0.33, 0.25), (2.0, 3.0, 5.0)
+WRONG_WAY = 2.0  # the points of steadiness that a first step may lose by chance
 CROPS = 24
 WHOLE_SCALES = (1.0, 1.2)
 
@@ -23,20 +25,34 @@ WHOLE_SCALES = (1.0, 1.2)
 def try_scales(
     source: DenseModel, sample: TargetSample, view: RandomCropView, size: int
 ) -> list[Framing]:
-    """The source on the images at each of ``SCALES``, unless that leaves too little to judge."""
-    side = min(sample.typical_shape())
-    scales = [scale for scale in SCALES if scale >= 1 or side * scale >= min(view.crop_size) / 3]
-    framings, count = [], sample.worth(CROPS, view)
-    for scale in track(scales, 'Trying scales'):
+    """The source on the images as they are, and then ever smaller and ever larger."""
+    side, count = min(sample.typical_shape()), sample.worth(CROPS, view)
+
+    def cut(scale: float) -> list[Batch]:
         # Only shrinking needs a filter. Enlarging a crop is cheaper than enlarging its window.
         zooms = [max(scale, 1) * zoom for zoom in view.scale_range]
         zoomed = RandomCropView(widened(view, scale, source).crop_size, zooms)
-        crops = list(sample.rescaled(min(scale, 1)).cut(zoomed, count, size))
-        mismatch = None
-        if scale <= 1:
-            mismatch = Observation(SourceTeacher().fit(source, crops, {}), (), crops).mismatch
-        framings.append(Framing(scale, _levels(source, crops)['steadiness'], mismatch))
-    return framings
+        return list(sample.rescaled(min(scale, 1)).cut(zoomed, count, size))
+
+    def walk(scales: Sequence[float], way: str) -> dict[float, float]:
+        """The steadiness at each, or at the first alone if that shows this to be the wrong way."""
+        found = {}
+        for scale in track(scales, f'Trying {way} scales'):
+            found[scale] = agreed(_levels(source, cut(scale))['steadiness'])
+            if found[scales[0]] < own - WRONG_WAY:
+                break
+        return found
+
+    own = agreed(_levels(source, cut(1.0))['steadiness'])
+    shrunk = walk([one for one in SMALLER if side * one >= min(view.crop_size) / 3], 'smaller')
+    steadiness = {**shrunk, 1.0: own, **walk(LARGER, 'larger')}
+    mismatches = {}
+    if any(level >= own - WRONG_WAY for level in shrunk.values()):  # it counts only for shrinking
+        for scale in track([*shrunk, 1.0], 'Comparing statistics'):
+            crops = cut(scale)
+            observation = Observation(SourceTeacher().fit(source, crops, {}), (), crops)
+            mismatches[scale] = observation.mismatch
+    return [Framing(one, steadiness[one], mismatches.get(one)) for one in sorted(steadiness)]
 
 
 def widened(view: RandomCropView, scale: float, source: DenseModel) -> RandomCropView:
