@@ -8,7 +8,8 @@ from dataclasses import asdict, dataclass, replace
 
 import torch
 
-PREPARATION = -1  # the iteration that all before the first step counts as
+# What comes before the first step counts as these iterations: up to the labels, and after them.
+PREPARATION, LABELLED = -2, -1
 SMALLEST_SIDE = 128  # a smaller crop shows too little to adapt on
 
 

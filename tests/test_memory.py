@@ -16,8 +16,9 @@ from mmhcl.apis.memory import Estimate
 from mmhcl.apis.plan import crop_size, load_recipe, plan_run
 from mmhcl.apis.resources import GIB, USABLE
 from mmhcl.engine.loop import AdaptLoop, build_dataset
+from mmhcl.hooks import imitation
 from mmhcl.io.checkpoint import read_checkpoint
-from mmhcl.limits import Limits
+from mmhcl.limits import Limits, PassTooLarge
 from mmhcl.seg.configs.reading import load_config
 from mmhcl.seg.data.datasets import TargetImages
 from mmhcl.seg.models.dense import DenseModel
@@ -128,6 +129,20 @@ def test_the_preparation_shrinks_its_passes_and_not_the_steps(task, tmp_path, mo
     mmhcl.adapt(*task, tmp_path / 'out', device='cpu', **SHORT)
     (limits,) = memory_of(tmp_path / 'out')
     assert list(limits) == ['pixels'] and limits['pixels'] < 15_000
+
+
+def test_a_run_that_shrinks_after_labelling_keeps_its_labels_and_can_be_repeated(
+    world, tmp_path, monkeypatch
+):
+    def fit_front(model, *args, fit=imitation.fit_front):
+        if not model.limits.pixels:
+            raise PassTooLarge(4000)
+        return fit(model, *args)
+
+    monkeypatch.setattr(imitation, 'fit_front', fit_front)
+    adapted = mmhcl.adapt(*world[:2], world[3], tmp_path / 'out', device='cpu', **SHORT)
+    assert memory_of(tmp_path / 'out') == [dict(begin=-1, pixels=2666)]
+    assert same(repeated(tmp_path / 'out'), weights(adapted))
 
 
 def test_check_shrinks_too_and_gives_up_in_the_end(task, monkeypatch):

@@ -8,6 +8,7 @@ import torch
 
 import mmhcl
 from mmhcl.engine.loop import AdaptLoop
+from mmhcl.hooks import ImitationHook
 from mmhcl.seg.data import datasets
 from mmhcl.seg.data.datasets import TargetImages
 from mmhcl.seg.data.reader import ImageReader
@@ -48,7 +49,9 @@ def test_the_reader_gives_the_datasets_windows_and_keeps_to_its_room(
     assert (max(decodes.values()) == 1) == (room == 1 << 20)
 
 
-def test_a_run_killed_before_its_first_step_does_not_label_again(task, tmp_path, monkeypatch):
+@pytest.mark.parametrize('moment', [(ImitationHook, 'start'), (AdaptLoop, 'run_iter')])
+def test_a_run_killed_once_it_has_labels_does_not_label_again(world, tmp_path, monkeypatch, moment):
+    task = *world[:2], world[3]
     options = dict(iters=4, resume=True, cfg_options=SHORT_RUNS['default'])
     unbroken = weights(mmhcl.adapt(*task, tmp_path / 'unbroken', **options))
 
@@ -56,9 +59,11 @@ def test_a_run_killed_before_its_first_step_does_not_label_again(task, tmp_path,
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(AdaptLoop, 'run_iter', kill)
+        patch.setattr(*moment, kill)
         mmhcl.adapt(*task, tmp_path / 'out', **options)
     monkeypatch.delattr(Teaching, '__call__')
     assert same(weights(mmhcl.adapt(*task, tmp_path / 'out', **options)), unbroken)
     assert not same(unbroken, weights(task[1]))
+    saved = torch.load(tmp_path / 'out/run/iter_4.pth', weights_only=True)['mmhcl']['hooks']
+    assert saved['ImitationHook'], 'the run had no first stage to fit'
     assert [path.name for path in tmp_path.glob('out/run/*.pth')] == ['iter_4.pth']

@@ -13,7 +13,7 @@ from mmengine.dist import all_gather_object, get_world_size, is_main_process
 
 from mmhcl.engine.launch import OUT_OF_MEMORY, running
 from mmhcl.errors import InputError
-from mmhcl.hooks.checkpoint import last_saved_run
+from mmhcl.hooks.checkpoint import last_saved_run, saved_at
 from mmhcl.io.wording import cause, say
 from mmhcl.limits import PREPARATION, Limits, PassTooLarge
 from mmhcl.seg.data.datasets import TargetImages
@@ -133,7 +133,7 @@ def shrinking(
 def _position(cfg: Config, folder: RunFolder | None) -> tuple[int, Limits]:
     """The iteration that the run would go on from, and the latest limits that it has."""
     last = last_saved_run(folder.work_dir) if folder else None
-    begin = int(last.stem.removeprefix('iter_')) if last else PREPARATION
+    begin = saved_at(last) if last else PREPARATION
     return begin, Limits.at(cfg.train_cfg.get('memory', ()), math.inf)
 
 

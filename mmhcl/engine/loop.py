@@ -20,11 +20,11 @@ from torch import Tensor
 from mmhcl import compat
 from mmhcl.errors import InputError, building
 from mmhcl.hooks.adabn import FinalStatisticsHook
-from mmhcl.hooks.checkpoint import RunStateHook, save_run
+from mmhcl.hooks.checkpoint import LABELLED_FILE, RunStateHook, SaveLabelsHook, save_run
 from mmhcl.io.changes import ChangedInput
 from mmhcl.io.paths import PathLike, real_path
 from mmhcl.io.progress import above_bars, track
-from mmhcl.limits import PREPARATION, Limits
+from mmhcl.limits import LABELLED, PREPARATION, Limits
 from mmhcl.norms import batch_norms
 from mmhcl.seg.configs.reading import image_pipeline
 from mmhcl.seg.data.datasets import TargetImages
@@ -96,6 +96,7 @@ class AdaptLoop(BaseLoop):
         if val_interval is None:
             compat.drop_validation(runner)
         runner.register_hook(RunStateHook())
+        runner.register_hook(SaveLabelsHook())
         if self.model.method.batch_statistics:
             runner.register_hook(FinalStatisticsHook())
 
@@ -118,12 +119,13 @@ class AdaptLoop(BaseLoop):
 
     def run(self) -> Any:
         runner = self.runner
-        self._limit(self._iter if compat.is_resuming(runner) else PREPARATION)
+        self.limit(self._beginning())
         self.model.eval()
         self.model.dense.probe(next(self.state.sample.batches(1, size=1)).images)
         if runner.distributed:  # DDP has laid out its buckets of gradients already
             self.model.dense.lay_out_kernels(torch.contiguous_format)
         runner.call_hook('before_train')
+        self.limit(self._iter)
         if (limits := self.model.dense.limits) != Limits():
             self._note(f'To save memory, the run {limits}.')
         runner.call_hook('before_train_epoch')
@@ -139,10 +141,16 @@ class AdaptLoop(BaseLoop):
             self._train()
 
         runner.model.eval()
-        self._limit(self._iter)
+        self.limit(self._iter)
         runner.call_hook('after_train_epoch')
         runner.call_hook('after_train')
         return runner.model
+
+    def _beginning(self) -> int:
+        if not compat.is_resuming(self.runner):
+            return PREPARATION
+        is_preparing = str(self.runner.cfg.get('load_from')).endswith(LABELLED_FILE)
+        return LABELLED if is_preparing else self._iter
 
     def _train(self) -> None:
         runner = self.runner
@@ -163,7 +171,7 @@ class AdaptLoop(BaseLoop):
 
     def run_iter(self, data_batch: dict) -> None:
         runner, dense, (rank, world_size) = self.runner, self.model.dense, get_dist_info()
-        self._limit(self._iter)
+        self.limit(self._iter)
         runner.call_hook('before_train_iter', batch_idx=self._iter, data_batch=data_batch)
         first = self._iter * self.state.batch_size + rank
         seeds = [(runner.seed, first + i * world_size, 0) for i in range(len(data_batch['index']))]
@@ -201,7 +209,8 @@ class AdaptLoop(BaseLoop):
             compat.accumulate(wrapper, loss)
         return outputs
 
-    def _limit(self, iteration: int) -> None:
+    def limit(self, iteration: int) -> None:
+        """Impose the limits that ``memory`` has for this iteration."""
         with building('train_cfg.memory'):
             limits = Limits.at(self.memory, iteration)
         if limits != self.model.dense.limits:
@@ -325,7 +334,7 @@ def _check_setup(runner: Runner, model: Any, max_iters: int) -> None:
             'Set load_from = None.'
         )
     source = real_path(model.source_checkpoint)
-    is_an_output = source.match('iter_*.pth') or source.name == 'adapted.pth'
+    is_an_output = source.match('iter_*.pth') or source.name in ('adapted.pth', LABELLED_FILE)
     if is_an_output and source.parent == real_path(runner.work_dir):
         raise InputError(f'The run could overwrite its source {source}. Use another work_dir.')
     labels_are_read = runner.cfg.get('train_cfg', {}).get('val_interval') is not None

@@ -11,11 +11,15 @@ FORMAT_VERSION = 2
 
 
 class StatefulHook(Hook):
-    """Saves its state under its name, inside the checkpoint's one ``mmhcl`` key."""
+    """Saves its state under its name, inside the checkpoint's one ``mmhcl`` key.
+
+    One that has not begun saves None, and starts when the run is resumed.
+    """
 
     def __init__(self, name: str | None = None) -> None:
         self.name = name or type(self).__name__
         self._saved: dict | None = None
+        self._has_begun = False
 
     def start(self, runner: Runner) -> None:
         """Begin a new run. The source's weights are in the model."""
@@ -28,7 +32,7 @@ class StatefulHook(Hook):
         return {}
 
     def before_train(self, runner: Runner) -> None:
-        saved, self._saved = self._saved, None
+        saved, self._saved, self._has_begun = self._saved, None, True
         if saved is None:
             self.start(runner)
         else:
@@ -36,7 +40,7 @@ class StatefulHook(Hook):
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
         states = checkpoint.setdefault(STATE_KEY, dict(format_version=FORMAT_VERSION, hooks={}))
-        states['hooks'][self.name] = self.state(runner)
+        states['hooks'][self.name] = self.state(runner) if self._has_begun else None
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
         # The weights haven't landed yet, so the state waits for before_train.

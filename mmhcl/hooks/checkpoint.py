@@ -6,6 +6,7 @@ from typing import Any
 
 from mmengine import Config
 from mmengine.dist import barrier, is_main_process
+from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 from mmengine.runner import Runner
 
@@ -13,10 +14,13 @@ from mmhcl import compat
 from mmhcl.errors import InputError
 from mmhcl.findings import Findings
 from mmhcl.io.atomic import atomic_path, write_text
+from mmhcl.limits import LABELLED
 from mmhcl.seg.configs.classes import class_info
 from mmhcl.state import RunState
 
 from .base import StatefulHook
+
+LABELLED_FILE = 'labelled.pth'
 
 
 class RunStateHook(StatefulHook):
@@ -75,13 +79,28 @@ class RunStateHook(StatefulHook):
         compat.make_loadable(checkpoint)
 
 
+class SaveLabelsHook(Hook):
+    """Saves the run as soon as it has labels, which are dear. ``AdaptLoop`` registers it."""
+
+    priority = 20  # after the teachers, before the student is prepared
+
+    def before_train(self, runner: Runner) -> None:
+        supervision = RunState.of(runner).supervision
+        if compat.is_resuming(runner) or not supervision:
+            return
+        runner.train_loop.limit(LABELLED)
+        can_be_saved = supervision.look is None or supervision.look.state_dict()
+        if can_be_saved and any(isinstance(hook, AtomicCheckpointHook) for hook in runner.hooks):
+            save_run(runner, LABELLED)
+
+
 @HOOKS.register_module()
 class AtomicCheckpointHook(StatefulHook):
     """Writes ``iter_N.pth`` so that a kill at any moment leaves a whole run to resume.
 
     Args:
         interval: Iterations between checkpoints. The last iteration is always saved, and so is
-            the start of a run with teachers, once they have labelled the images.
+            the start of a run with teachers.
         max_keep_ckpts: How many checkpoints to keep; -1 keeps all.
     """
 
@@ -105,7 +124,7 @@ class AtomicCheckpointHook(StatefulHook):
         return dict(kept=[path.name for path in self._kept])
 
     def before_train_epoch(self, runner: Runner) -> None:
-        if self._saved_at < 0 and RunState.of(runner).supervision:  # labels are dear to make again
+        if self._saved_at < 0 and RunState.of(runner).supervision:  # it was long in preparing
             self._save(runner, 0)
 
     def after_train_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
@@ -123,14 +142,16 @@ class AtomicCheckpointHook(StatefulHook):
         self._saved_at = iteration
         while is_main_process() and 0 < self.max_keep_ckpts < len(self._kept):
             self._kept.pop(0).unlink(missing_ok=True)
+        if is_main_process():
+            Path(runner.work_dir, LABELLED_FILE).unlink(missing_ok=True)
 
 
 def save_run(runner: Runner, iteration: int) -> Path:
     """Save the run as it is after ``iteration`` iterations, then point ``--resume`` at it."""
-    path = Path(runner.work_dir) / f'iter_{iteration}.pth'
+    path = Path(runner.work_dir, LABELLED_FILE if iteration < 0 else f'iter_{iteration}.pth')
     if is_main_process():
         with atomic_path(path) as scratch:
-            meta = dict(iter=iteration)
+            meta = dict(iter=max(iteration, 0))
             runner.save_checkpoint(runner.work_dir, scratch.name, meta=meta, by_epoch=False)
         write_text(path.with_name('last_checkpoint'), str(path))
     barrier()
@@ -143,3 +164,8 @@ def last_saved_run(work_dir: str | Path) -> Path | None:
     if not pointer.is_file():
         return None
     return pointer.with_name(Path(pointer.read_text(encoding='utf-8').strip()).name)
+
+
+def saved_at(path: Path) -> int:
+    """The iteration at which :func:`save_run` wrote this file."""
+    return LABELLED if path.name == LABELLED_FILE else int(path.stem.removeprefix('iter_'))

@@ -23,22 +23,25 @@ class Supervision:
     maps: Mapping[int, Tensor]  # by window, as :func:`compress` gives them
     moves_statistics: bool = True  # whether the student takes the target's norm statistics
     scale: float = 1.0  # at which the teachers saw the images
-    look: Look | None = None  # for the student to start from; a resumed run is past that
-    repeats: Mapping[int, int] = field(
-        default_factory=dict
-    )  # of the windows that the user labelled
+    look: Look | None = None  # for the student to start from
+    repeats: Mapping[int, int] = field(default_factory=dict)  # of the user's labelled windows
     proof: float = 0.0  # how clearly held-out labels of the user's back these, from 0 to 1
 
     def state_dict(self) -> dict:
         course = dict(moves_statistics=self.moves_statistics, scale=self.scale, proof=self.proof)
         return dict(
-            shares=self.shares.cpu(), maps=dict(self.maps), repeats=dict(self.repeats), **course
+            shares=self.shares.cpu(),
+            maps=dict(self.maps),
+            repeats=dict(self.repeats),
+            look=self.look and self.look.state_dict(),
+            **course,
         )
 
     @classmethod
     def from_state_dict(cls, state: Mapping, device: torch.device) -> Supervision:
         maps = {index: data.cpu() for index, data in state['maps'].items()}
-        return cls(**{**state, 'shares': state['shares'].to(device), 'maps': maps})
+        look = Look.from_state_dict(state['look'], device) if state.get('look') else None
+        return cls(**{**state, 'shares': state['shares'].to(device), 'maps': maps, 'look': look})
 
     def of(self, window: Window) -> Tensor:
         """A window's (H, W) labels."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -14,7 +14,7 @@ from mmhcl.norms import batch_norms, estimate_statistics
 from mmhcl.seg.models.dense import DenseModel
 from mmhcl.views import Batch
 
-from .tone import fit_tone, input_mismatch, norm_mismatch
+from .tone import ToneCurve, fit_tone, input_mismatch, norm_mismatch
 
 Curve = Callable[[Tensor], Tensor]
 LOOKS = {None: 'images as they are', 'norms': 'the look restored', 'inputs': 'brightness corrected'}
@@ -32,6 +32,18 @@ class Look(NamedTuple):
         model = frozen_copy(source)
         model.load_state_dict(self.buffers, strict=False)
         return model
+
+    def state_dict(self) -> dict | None:
+        """None for a user's own kind of curve, which may be any function."""
+        if type(self.curve) is not ToneCurve:
+            return None
+        return dict(curve=dict(self.curve.state_dict()), buffers=self.buffers)
+
+    @classmethod
+    def from_state_dict(cls, state: Mapping, device: torch.device) -> Look:
+        curve = ToneCurve(state['curve']['per_band'].shape[1], 0, 1).requires_grad_(False)
+        curve.load_state_dict(state['curve'])
+        return cls(curve.to(device), state['buffers'])
 
 
 @MODELS.register_module()

@@ -37,6 +37,12 @@ class ToneCurve(nn.Module):
         self.per_band = nn.Parameter(torch.zeros(3, bands, 1, 1))
         self.sharpness = nn.Parameter(torch.zeros(()))
 
+    def get_extra_state(self) -> Tensor:
+        return torch.tensor([self.black, self.span], dtype=torch.float64)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self.black, self.span = state.tolist()
+
     def forward(self, images: Tensor) -> Tensor:
         # The factors give each number about the same effect for one step of the optimiser.
         shared = torch.stack([self.log_gamma, self.log_gain, self.offset]).view(3, 1, 1, 1)
