@@ -121,6 +121,13 @@ def default_device(kind: str) -> Iterator[None]:
         utils.DEVICE = previous
 
 
+def cpu_has_bfloat16() -> bool:
+    """Other CPUs emulate it, slowly. Old torch can't tell."""
+    import torch
+
+    return getattr(torch.cpu, '_is_avx512_bf16_supported', bool)()
+
+
 @contextmanager
 def autocast_on_meta() -> Iterator[None]:
     """torch refuses the meta device even to code that only turns autocast off."""

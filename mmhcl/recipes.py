@@ -100,5 +100,5 @@ def recipe_config(name: str) -> tuple[dict, list[dict], dict, list[dict] | None,
         recipe['custom_hooks'],
         dict(optimizer=recipe['optimizer']),
         recipe['param_scheduler'] if recipe['iters'] else None,
-        dict(max_iters=recipe['iters']),
+        dict(max_iters=recipe['iters'], history_amp=True),
     )

@@ -4,9 +4,11 @@ from datetime import timedelta
 
 import pytest
 import torch
+from mmengine import Config
 from mmseg.models.backbones.resnet import BasicBlock
 from mmseg.models.decode_heads import FCNHead
 
+import mmhcl
 from mmhcl.engine import AdaptLoop
 from mmhcl.engine.launch import dist_settings, join_ranks
 from mmhcl.seg.models.dense import deviation
@@ -128,6 +130,39 @@ def test_fused_history_keeps_up_with_its_weights(task, tmp_path, hook):
 
     train(run_config(task, tmp_path, hooks=[hook]), compare)
     assert 0 < max(errors) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ('capable', 'fault', 'used'),
+    [
+        (True, lambda logits: logits, True),
+        (False, lambda logits: logits, False),
+        (True, lambda logits: logits.flip(1), False),
+        (True, no_kernel, False),
+    ],
+)
+def test_history_alone_runs_in_bfloat16_where_that_works(
+    task, tmp_path, monkeypatch, capable, fault, used
+):
+    cls_seg, seen = FCNHead.cls_seg, {}
+
+    def faulty(head, features):
+        logits = cls_seg(head, features)
+        seen[logits.requires_grad] = logits.dtype
+        return fault(logits) if logits.dtype == torch.bfloat16 else logits
+
+    monkeypatch.setattr(FCNHead, 'cls_seg', faulty)
+    monkeypatch.setattr('mmhcl.compat.cpu_has_bfloat16', lambda: capable)
+    cfg, steps = run_config(task, tmp_path, iters=1), []
+    cfg.train_cfg.history_amp = True
+    train(cfg, lambda *_: steps.append(dict(seen)))
+    assert steps == [{True: torch.float32, False: torch.bfloat16 if used else torch.float32}]
+
+
+@pytest.mark.parametrize('amp', [None, False])
+def test_no_amp_keeps_history_in_full_precision_too(task, tmp_path, amp):
+    mmhcl.adapt(*task, tmp_path / 'out', method='source', amp=amp, device='cpu', no_images=True)
+    assert ('history_amp' in Config.fromfile(tmp_path / 'out/config.py').train_cfg) == (amp is None)
 
 
 def test_a_convolution_with_a_second_reader_is_not_fused(task, tmp_path, monkeypatch):

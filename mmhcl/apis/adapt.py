@@ -79,7 +79,8 @@ def adapt(
         resume: Go on with the run in ``out``, under the config that it stored, or start it if
             it has no checkpoint yet.
         overwrite: Replace an earlier run in ``out``.
-        amp: Whether to use mixed precision; by default on CUDA only.
+        amp: Whether to use mixed precision; by default on CUDA, and on the CPU only for
+            historical models.
         ignore_mask: A mask, or a folder of masks, non-zero where pixels are to be left out.
         nodata: The value of empty pixels, or one for each band.
         no_images: Write no pictures, to the report or to the visualiser.
@@ -144,6 +145,8 @@ def adapt(
         set_remembering(cfg, remember, old_images)
         if chosen_device.type == 'cuda' if amp is None else amp:
             enable_amp(cfg, chosen_device)
+        elif amp is not None:
+            cfg.train_cfg.pop('history_amp', None)
         if compile:
             cfg.train_cfg.compile = True
         if chosen_device.type == 'cuda':

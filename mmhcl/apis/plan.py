@@ -110,7 +110,7 @@ def plan_run(
                 metainfo=class_info(source, checkpoint.meta),
             ),
         ),
-        train_cfg=dict(type='AdaptLoop', max_iters=iters),
+        train_cfg=dict(type='AdaptLoop', max_iters=iters, history_amp=True),
         optim_wrapper=dict(type='OptimWrapper', optimizer=optimizer),
         param_scheduler=recipe.get('param_scheduler', [POLY]),
         custom_hooks=hooks,

@@ -23,7 +23,7 @@ from .run_folder import RunFolder
 
 # These may change: files move (their content is checked), and so do machines.
 MOVABLE = {'source_checkpoint', 'images', 'ignore_mask', 'cache_dir'}
-MOVABLE |= {'batch_size', 'num_workers', 'pin_memory', 'loss_scale', 'compile'}
+MOVABLE |= {'batch_size', 'num_workers', 'pin_memory', 'loss_scale', 'compile', 'history_amp'}
 MOVABLE_LABELS = ('.labelled.labels', '.labelled.label_map', '.labelled.config')
 RUNTIME = ('default_hooks', 'log_', 'visualizer', 'env_cfg', 'model_wrapper', 'optim_wrapper.type')
 

@@ -55,6 +55,8 @@ class AdaptLoop(BaseLoop):
         memory: Settings of :class:`Limits`. The first hold from the start, and each later one
             from the iteration that it names as ``begin``.
         compile: Whether steps run the backbone through ``torch.compile``, or its arguments.
+        history_amp: Whether historical models run in bfloat16 on a CPU that is built for it,
+            though the model that is trained doesn't.
     """
 
     def __init__(
@@ -65,6 +67,7 @@ class AdaptLoop(BaseLoop):
         val_interval: int | None = None,
         memory: Sequence[dict] = (),
         compile: bool | dict = False,
+        history_amp: bool = False,
     ) -> None:
         model = runner.model.module if is_model_wrapper(runner.model) else runner.model
         _check_setup(runner, model, max_iters)
@@ -90,7 +93,7 @@ class AdaptLoop(BaseLoop):
         sample = TargetSample(dataset, self.model.view, batch, runner.seed, device)
         self.state = RunState(self.model, sample, max_iters, batch)
         self._non_finite = 0
-        self.memory, self.compile = memory, compile
+        self.memory, self.compile, self.history_amp = memory, compile, history_amp
         self._full_crop = self.model.view.crop_size
         self.speedups = Speedups(self.model, runner)
         if val_interval is None:
@@ -221,7 +224,7 @@ class AdaptLoop(BaseLoop):
         mixed = isinstance(self.runner.optim_wrapper, AmpOptimWrapper | BFloat16OptimWrapper)
         size = min(self.dataloader.batch_size or 1, self.model.dense.limits.crops or 2**31)
         images = next(self.state.sample.batches(1, size)).images
-        for note in self.speedups.try_out(images, mixed, self.compile):
+        for note in self.speedups.try_out(images, mixed, self.compile, self.history_amp):
             self._note(note)
         optimizer = self.runner.optim_wrapper.optimizer
         compat.fuse_adam(optimizer)

@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial
 
 import torch
 from mmengine.dist import all_gather_object
 from mmengine.runner import Runner
 from torch import Tensor, nn
 
+from mmhcl import compat
 from mmhcl.history import HistoricalModel
 from mmhcl.history.fusing import fused_forwards
 from mmhcl.io.wording import cause, tell
+from mmhcl.prediction import Prediction
 from mmhcl.seg.models.adaptive import AdaptiveSegmentor
 from mmhcl.seg.models.dense import LAYOUT_TOLERANCE, deviation, same_draws
 from mmhcl.seg.models.recomputing import building_graph, replacing_forwards
@@ -26,7 +29,7 @@ class Speedups:
         self.model, self.runner = model, runner
         self.device = next(model.parameters()).device
         self.may_autocast = True
-        self.forwards: dict[nn.Module, Callable] = {}  # compiled or fused
+        self.forwards: dict[nn.Module, Callable] = {}  # compiled, fused or in bfloat16
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
@@ -37,7 +40,9 @@ class Speedups:
             stack.enter_context(replacing_forwards(self.forwards))
             yield
 
-    def try_out(self, images: Tensor, mixed: bool, compile: bool | Mapping) -> list[str]:
+    def try_out(
+        self, images: Tensor, mixed: bool, compile: bool | Mapping, history_amp: bool
+    ) -> list[str]:
         """Keep the speed-ups that work on these crops, and return a note on each that doesn't."""
         notes = []
         if mixed or compile:
@@ -51,20 +56,31 @@ class Speedups:
                 self.forwards = {}
                 notes.append(f'The run went on without compiling, since that {fault}.')
         if not self.forwards:  # the compiler does its own fusing
+            rounds = history_amp and not mixed and images.is_cpu and compat.cpu_has_bfloat16()
             for past in self.model.history.values():
-                self._fuse(past, images[:1])
+                self._quicken(past, images[:1], rounds)
         return notes
 
-    def _fuse(self, past: HistoricalModel, images: Tensor) -> None:
+    def _quicken(self, past: HistoricalModel, images: Tensor, rounds: bool) -> None:
+        """History takes no gradient, so it can be fused, and bears more rounding."""
         with same_draws(self.device):
-            forwards = fused_forwards(past.module, images, self.model.dense.frozen_format)
-        if not forwards:
-            return
+            fused = fused_forwards(past.module, images, self.model.dense.memory_format)
+        if fused and self._agrees(past, images, fused, LAYOUT_TOLERANCE):
+            self.forwards |= fused
+        rounded = {past.module: partial(_in_bfloat16, past.module.forward)}
+        if rounds and self._agrees(past, images, self.forwards | rounded, TOLERANCE):
+            self.forwards |= rounded
+
+    def _agrees(self, past: HistoricalModel, images: Tensor, forwards: dict, within: float) -> bool:
         with same_draws(self.device):
             plain = past(images)
-        with same_draws(self.device), replacing_forwards(forwards):
-            if max(map(deviation, past(images), plain)) <= LAYOUT_TOLERANCE:
-                self.forwards |= forwards
+        try:
+            with same_draws(self.device), replacing_forwards(forwards):
+                return max(map(deviation, past(images), plain)) <= within
+        except torch.cuda.OutOfMemoryError:
+            raise
+        except (RuntimeError, TypeError, ValueError):  # as from an operator that lacks bfloat16
+            return False
 
     def _fault(self, images: Tensor, plain: Tensor, compile: Mapping | None = None) -> str | None:
         fault = None
@@ -100,3 +116,9 @@ class Speedups:
             if logits.requires_grad:
                 torch.autograd.grad(logits.mean(), trained, allow_unused=True)
         return logits.detach()
+
+
+def _in_bfloat16(forward: Callable[[Tensor], Prediction], images: Tensor) -> Prediction:
+    with torch.autocast('cpu', torch.bfloat16):
+        logits, features = forward(images)
+    return Prediction(logits.float(), features.float())

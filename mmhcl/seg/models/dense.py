@@ -41,7 +41,6 @@ class DenseModel(nn.Module):
         self.frozen_norms: set[nn.Module] = set()  # their statistics never move
         self.pooled_norms: set[nn.Module] = set()  # they see one value an image, too few to measure
         self.memory_format = torch.contiguous_format
-        self.frozen_format = torch.contiguous_format  # for a copy that is never differentiated
         self.input_multiple: int | None = 1
         self.crop_size: tuple[int, ...] = ()
         self.smallest_side = math.inf  # known to run, however large the crop is
@@ -139,7 +138,6 @@ class DenseModel(nn.Module):
                 f"{error}\nCheck the config's loader, or set model.view.crop_size."
             ) from error
         self._try_channels_last(crop.expand(self.limits.count(2, self.crop_size), -1, -1, -1))
-        self.frozen_format = self.memory_format
         if any(_trains_channels_first(layer, crop.device) for layer in self.modules()):
             self.lay_out(torch.contiguous_format)
         with self.noting_pooled_norms():
