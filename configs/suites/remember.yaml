@@ -27,16 +27,18 @@ tasks:
 methods:
   source: {}
   default: {seeds: [0, 1, 2]}
-  distillation: &remember {method: default, seeds: [0, 1, 2], remember: true}
+  distillation and HisNCE: &remember {method: default, seeds: [0, 1, 2], remember: true}
   mean alone:
     <<: *remember
     cfg_options: {custom_hooks.RememberHook.length: 0}
+  distillation:
+    <<: *remember
+    cfg_options: {custom_hooks.RememberHook.rehearsal.hisnce: null}
   HisST:  # h is 0.5 where the two models agree
     <<: *remember
     cfg_options:
-      custom_hooks.RememberHook.rehearsal: {distillation: null, hisst: {loss_weight: 2}}
+      custom_hooks.RememberHook.rehearsal: {distillation: null, hisst: {loss_weight: 2}, hisnce: null}
   HisST and HisNCE:
     <<: *remember
     cfg_options:
-      custom_hooks.RememberHook.rehearsal:
-        {distillation: null, hisst: {loss_weight: 2}, hisnce: {loss_weight: 0.1}}
+      custom_hooks.RememberHook.rehearsal: {distillation: null, hisst: {loss_weight: 2}}

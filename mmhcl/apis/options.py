@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from mmengine import Config
+from mmengine import Config, ConfigDict
+from mmengine.registry import HOOKS
 
 from mmhcl.errors import InputError
 from mmhcl.io.wording import cause
@@ -48,6 +49,15 @@ def apply_options(cfg: Config, options: Mapping[str, Any]) -> None:
             del cfg.default_hooks[name]
     if not cfg.train_cfg.max_iters:
         cfg.param_scheduler = None
+
+
+def hook_settings(cfg: Config, base: type) -> ConfigDict | None:
+    """The config of the run's first custom hook of this class or a subclass, if it has one."""
+    for hook in cfg.custom_hooks or ():
+        kind = HOOKS.get(hook['type']) if isinstance(hook['type'], str) else hook['type']
+        if kind and issubclass(kind, base):
+            return hook
+    return None
 
 
 def check_seed(seed: int) -> None:

@@ -5,21 +5,16 @@ from pathlib import Path
 from mmengine import Config, ConfigDict
 
 from mmhcl.errors import InputError
+from mmhcl.hooks.remember import RememberHook
 from mmhcl.io.checkpoint import read_checkpoint
 from mmhcl.io.paths import PathLike, user_path
 from mmhcl.remembering import read_looks
 from mmhcl.remembering.old_images import open_old_images
-from mmhcl.seg.configs.steps import type_name
 from mmhcl.seg.data.datasets import TargetImages
 
+from .options import hook_settings
 from .run_folder import RunFolder
 from .teaching_options import teacher_settings
-
-
-def remember_settings(cfg: Config) -> ConfigDict | None:
-    """The config of the run's ``RememberHook``, if it has one."""
-    hooks = cfg.custom_hooks or ()
-    return next((hook for hook in hooks if type_name(hook) == 'RememberHook'), None)
 
 
 def set_remembering(cfg: Config, remember: bool, old_images: PathLike | None) -> None:
@@ -28,8 +23,9 @@ def set_remembering(cfg: Config, remember: bool, old_images: PathLike | None) ->
         return
     if old_images is not None and not str(old_images):
         raise InputError('--old-images is empty. Give a folder or a list file.')
-    if (hook := remember_settings(cfg)) is None:
-        hook = ConfigDict(type='RememberHook')
+    if (hook := hook_settings(cfg, RememberHook)) is None:
+        # Distillation ties the answers alone. Tying the features too keeps more of the old site.
+        hook = ConfigDict(type='RememberHook', rehearsal=dict(hisnce=dict(loss_weight=0.03)))
         if view := (teacher_settings(cfg) or {}).get('view'):
             hook.view = view.copy()
         cfg.custom_hooks.append(hook)
@@ -40,7 +36,7 @@ def set_remembering(cfg: Config, remember: bool, old_images: PathLike | None) ->
 
 def check_remembering(cfg: Config, targets: TargetImages, folder: RunFolder, resume: bool) -> None:
     """Stop, before an earlier run is touched, if the old sites' record or images can't serve."""
-    if (hook := remember_settings(cfg)) is None:
+    if (hook := hook_settings(cfg, RememberHook)) is None:
         return
     source = cfg.model.source_checkpoint
     read_looks(read_checkpoint(source).meta, source, targets.channels)

@@ -5,21 +5,19 @@ from pathlib import Path
 
 from mmengine import Config, ConfigDict
 from mmengine.dist import is_main_process
-from mmengine.registry import HOOKS, MODELS
+from mmengine.registry import MODELS
 
 from mmhcl.errors import InputError, building
 from mmhcl.hooks.teachers import TeacherHook, check_scale
 from mmhcl.priors import PriorUnavailable
 from mmhcl.ranks import agreed
 
+from .options import hook_settings
+
 
 def teacher_settings(cfg: Config) -> ConfigDict | None:
     """The config of the run's ``TeacherHook``, if it has one."""
-    for hook in cfg.custom_hooks or ():
-        kind = HOOKS.get(hook['type']) if isinstance(hook['type'], str) else hook['type']
-        if kind and issubclass(kind, TeacherHook):
-            return hook
-    return None
+    return hook_settings(cfg, TeacherHook)
 
 
 def set_teaching(cfg: Config, prior: str | os.PathLike | None, scale: float | None) -> None:
@@ -40,9 +38,7 @@ def set_teaching(cfg: Config, prior: str | os.PathLike | None, scale: float | No
         name = str(folder.absolute() if str(prior) and folder.exists() else prior)
         if present.get('name') != name:
             hook.prior = dict(type='DINOv2Prior', name=name)
-        elif present.get('optional') and not present.get(
-            'revision'
-        ):  # a resumed run's has been settled
+        elif present.get('optional') and not present.get('revision'):  # a resumed run's is pinned
             hook.prior.optional = False
 
 
