@@ -6,8 +6,10 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from datetime import timedelta
-from types import SimpleNamespace
+from functools import wraps
+from types import MethodType, SimpleNamespace
 from typing import Any, NoReturn
+from unittest.mock import patch
 
 from mmhcl.errors import InputError
 
@@ -129,18 +131,32 @@ def cpu_has_bfloat16() -> bool:
 
 
 @contextmanager
-def autocast_on_meta() -> Iterator[None]:
-    """torch refuses the meta device even to code that only turns autocast off."""
+def tracing_on_meta() -> Iterator[None]:
+    """torch refuses the meta device to autocast, even to turn it off, and in 2.1 to checkpoint."""
     import torch
 
     def autocast(device_type: str, *args: Any, **kwargs: Any) -> Any:
         return nullcontext() if device_type == 'meta' else stock(device_type, *args, **kwargs)
 
-    stock, torch.autocast = torch.autocast, autocast  # type: ignore[assignment, misc]
-    try:
+    stock = torch.autocast
+    with (
+        patch('torch.autocast', autocast),
+        patch('torch.utils.checkpoint._infer_device_type', lambda *_: 'cpu'),
+    ):
         yield
-    finally:
-        torch.autocast = stock  # type: ignore[misc]
+
+
+def after_each_step(optimizer: Any, call: Callable[[], None]) -> None:
+    """In torch 2.1, compiling anything silently turns off the optimisers' own step hooks."""
+    step = optimizer.step
+
+    @wraps(step)
+    def step_and_call(_: Any, *args: Any, **kwargs: Any) -> Any:
+        result = step(*args, **kwargs)
+        call()
+        return result
+
+    optimizer.step = MethodType(step_and_call, optimizer)
 
 
 @contextmanager

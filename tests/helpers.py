@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from unittest.mock import patch
 
 import cv2
 import numpy as np
@@ -102,3 +103,15 @@ def scenes_dataset():
         data_prefix=dict(img_path='images', seg_map_path='labels'),
         pipeline=[dict(type=name) for name in steps],
     )
+
+
+def portable_dropout():
+    """A context in which every build of torch draws the same masks. With MKL, some don't."""
+
+    def dropout2d(maps, p, training, _):
+        if not training:
+            return maps
+        kept = torch.full((*maps.shape[:2], 1, 1), 1 - p, dtype=torch.double).bernoulli()
+        return maps * (kept.to(maps) / (1 - p))
+
+    return patch('torch.nn.functional.dropout2d', dropout2d)

@@ -8,7 +8,7 @@ from mmengine import Config
 
 from mmhcl.seg.models.dense import DenseModel
 from mmhcl.seg.models.segmentors import build_segmentor
-from tests.helpers import tiny_model_cfg, write_scenes, write_source
+from tests.helpers import portable_dropout, tiny_model_cfg, write_scenes, write_source
 
 
 def read(folder):
@@ -20,6 +20,7 @@ def darken(image):
     return (255 * (image / 255) ** 2.5 * 0.8).astype(np.uint8)
 
 
+@portable_dropout()
 def make_world(folder, norm):
     """A source trained on light scenes, and a dark copy of them."""
     config, checkpoint = write_source(folder, tiny_model_cfg(norm=norm))

@@ -70,7 +70,7 @@ class Estimate:
                 return limits
             limits = tighter
 
-    @compat.autocast_on_meta()
+    @compat.tracing_on_meta()
     def graphs(self, limits: Limits) -> int:
         """The most that a training step or the fit of a tone curve takes."""
         self._impose(limits)
@@ -87,7 +87,7 @@ class Estimate:
             peak = max(peak, self._held_in_teaching() + self._fit(crops, crop, recompute))
         return peak
 
-    @compat.autocast_on_meta()
+    @compat.tracing_on_meta()
     def passes(self, limits: Limits) -> tuple[int, int]:
         """The most that a pass without a graph takes, and its pixels."""
         self._impose(limits)

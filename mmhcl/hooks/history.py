@@ -8,6 +8,7 @@ from mmengine.registry import HOOKS
 from mmengine.runner import Runner
 from mmengine.runner.checkpoint import weights_to_cpu
 
+from mmhcl import compat
 from mmhcl.errors import InputError
 from mmhcl.history import HistoricalModel
 from mmhcl.seg.models.adaptive import AdaptiveSegmentor
@@ -26,9 +27,9 @@ class StepCounter:
         self.steps, self.stepped = 0, False
         is_dict = isinstance(optim_wrapper, OptimWrapperDict)
         for wrapper in optim_wrapper.values() if is_dict else [optim_wrapper]:
-            wrapper.optimizer.register_step_post_hook(self._count)
+            compat.after_each_step(wrapper.optimizer, self._count)
 
-    def _count(self, *_: Any) -> None:
+    def _count(self) -> None:
         self.steps += not self.stepped  # several optimisers take one step together
         self.stepped = True
 

@@ -66,3 +66,10 @@ def check_16_bit_range(
 def _sample(pixels: np.ndarray) -> np.ndarray:
     step = max(1, min(pixels.shape[:2]) // 256)
     return pixels[::step, ::step].ravel()
+
+
+def torch_type(dtype: np.dtype) -> np.dtype:
+    """torch has no arithmetic for wide unsigned integers, nor any foreign byte order."""
+    if dtype.kind == 'u' and dtype.itemsize > 1:
+        return np.dtype(np.int32 if dtype.itemsize == 2 else np.int64)
+    return dtype.newbyteorder('=')

@@ -10,7 +10,7 @@ import torch
 import mmhcl
 from mmhcl.benchmark.runs import read_result
 from mmhcl.benchmark.suite import read_suite
-from tests.helpers import ROOT
+from tests.helpers import ROOT, portable_dropout
 from tests.release.surface import keys
 from tests.runs import python, same, weights
 
@@ -46,6 +46,7 @@ def miss(adapted, name, start):
 
 
 @pytest.mark.parametrize('name', RUNS)
+@portable_dropout()
 def test_a_run_that_was_cut_off_finishes(task, name):
     out = Path(f'{name}_cut')
     adapted = mmhcl.adapt(*task, out, resume=True, device='cpu', **RUNS[name])

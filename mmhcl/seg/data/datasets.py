@@ -18,6 +18,7 @@ from torch.utils.data import Dataset
 
 from mmhcl.errors import InputError
 from mmhcl.io.array_cache import ArrayCache, read_window
+from mmhcl.io.bit_depth import torch_type
 from mmhcl.io.changes import ChangedInput, WatchedFile
 from mmhcl.io.headers import Header, read_header
 from mmhcl.io.images import ImageFile, UnreadableImage, find_images
@@ -159,7 +160,7 @@ class TargetImages(Dataset):
 
     def _arrays(self, index: int, last_read: dict) -> tuple[np.ndarray, np.ndarray | None]:
         pixels, valid = self._read_window(*self.window_box(index), last_read)
-        inputs = np.array(pixels.transpose(2, 0, 1), _torch_type(pixels.dtype), order='C')
+        inputs = np.array(pixels.transpose(2, 0, 1), torch_type(pixels.dtype), order='C')
         return inputs, None if valid is None else valid.copy()
 
     def _read_window(
@@ -236,7 +237,7 @@ class TargetImages(Dataset):
         return _Survey(
             shape=(height, width),
             kind=(bands, header.sample_type if trust_header else image.pixels.dtype.name),
-            pixel_bytes=bands * _torch_type(image.pixels.dtype).itemsize,
+            pixel_bytes=bands * torch_type(image.pixels.dtype).itemsize,
             windows=windows,
             sources=[WatchedFile(path) for path in (file.path, *masks)],
             shrinkage=image.original_shape[0] / height,
@@ -301,10 +302,3 @@ def _split(length: int, limit: int) -> Iterator[tuple[int, int]]:
     """The fewest near-equal spans, none longer than ``limit``, that cover ``length``."""
     count = math.ceil(length / limit)
     return itertools.pairwise(length * step // count for step in range(count + 1))
-
-
-def _torch_type(dtype: np.dtype) -> np.dtype:
-    # torch has no arithmetic for wide unsigned integers, nor any foreign byte order.
-    if dtype.kind == 'u' and dtype.itemsize > 1:
-        return np.dtype(np.int32 if dtype.itemsize == 2 else np.int64)
-    return dtype.newbyteorder('=')

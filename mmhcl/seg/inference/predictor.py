@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from mmhcl.errors import InputError
+from mmhcl.io.bit_depth import torch_type
 from mmhcl.io.checkpoint import load_strictly
 from mmhcl.io.images import ImageFile
 from mmhcl.io.masks import NoData
@@ -198,7 +199,7 @@ def _blaming_the_model(image: LoadedImage) -> Iterator[None]:
 
 def _batch(pixels: np.ndarray, meta: dict, ori_shape: tuple[int, int]) -> dict:
     """What a dataloader makes of ``PackSegInputs``' result."""
-    inputs = torch.from_numpy(pixels.transpose(2, 0, 1).copy())
+    inputs = torch.from_numpy(pixels.transpose(2, 0, 1).astype(torch_type(pixels.dtype), order='C'))
     sample = SegDataSample(metainfo={'img_shape': pixels.shape[:2], **meta, 'ori_shape': ori_shape})
     return dict(inputs=[inputs], data_samples=[sample])
 
