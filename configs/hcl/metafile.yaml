@@ -13,7 +13,7 @@ Models:
   - Task: Semantic Segmentation
     Dataset: CamVid dusk
     Metrics:
-      mIoU: 41.73
+      mIoU: 41.81
 - Name: hcl_idd
   In Collection: HCL
   Config: configs/hcl/hcl_idd.py
@@ -21,7 +21,7 @@ Models:
   - Task: Semantic Segmentation
     Dataset: IDD Lite
     Metrics:
-      mIoU: 40.81
+      mIoU: 40.79
 - Name: hcl_chase
   In Collection: HCL
   Config: configs/hcl/hcl_chase.py
@@ -29,7 +29,7 @@ Models:
   - Task: Semantic Segmentation
     Dataset: CHASE_DB1
     Metrics:
-      mIoU: 72.87
+      mIoU: 72.86
 - Name: hcid_dusk
   In Collection: HCL
   Config: configs/hcl/hcid_dusk.py

@@ -76,6 +76,7 @@ tasks:
 methods:
   default: {seeds: [0, 1, 2]}
   default without a prior: {method: default, prior: none}
+  default that remembers: {method: default, remember: true}
   source: {}
   adabn: {}
   tent: {}
