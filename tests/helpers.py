@@ -1,5 +1,6 @@
 """Tiny stock models and images for tests."""
 
+import importlib.metadata
 import os
 from pathlib import Path
 from unittest.mock import patch
@@ -15,6 +16,7 @@ import mmhcl.seg  # noqa: F401
 
 ROOT = Path(__file__).resolve().parents[1]
 TASKS = Path(os.environ.get('MMHCL_TASKS', ROOT.parent / 'shared'))
+IS_FORK = any(importlib.metadata.distributions(name='onedl-mmcv'))
 needs_tasks = pytest.mark.skipif(
     not (TASKS / 'models').is_dir(), reason='set MMHCL_TASKS to the shared tasks'
 )

@@ -1,6 +1,5 @@
 """The scripts of docs/deploy.md, run as they are printed."""
 
-import importlib.metadata
 import importlib.util
 import shutil
 
@@ -9,7 +8,7 @@ import numpy as np
 import pytest
 
 import mmhcl
-from tests.helpers import tiny_model_cfg, write_source
+from tests.helpers import IS_FORK, tiny_model_cfg, write_source
 from tests.runs import python
 from tests.test_docs import examples
 
@@ -34,8 +33,7 @@ def test_mmseg_needs_mmhcl_on_mmcv_lite_alone(world, tmp_path):
     expected = lay_out(tmp_path, *world[:3])
     script = IN_MMSEG + "\nimport numpy; numpy.save('classes.npy', classes.numpy())"
     without = python('-c', script.replace('import mmhcl', ''), check=False, cwd=tmp_path)
-    is_fork = 'onedl-mmcv' in {dist.name for dist in importlib.metadata.distributions()}
-    if is_fork or importlib.util.find_spec('mmcv._ext'):
+    if IS_FORK or importlib.util.find_spec('mmcv._ext'):
         assert without.returncode == 0, without.stderr
     else:
         assert "No module named 'mmcv._ext'" in without.stderr

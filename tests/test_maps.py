@@ -21,7 +21,7 @@ from mmhcl.seg.data.reader import ImageReader
 from mmhcl.seg.inference import predictor
 from mmhcl.seg.inference.results import ResultWriter
 from mmhcl.seg.models.segmentors import build_segmentor
-from tests.helpers import tiny_model_cfg, write_scenes, write_source
+from tests.helpers import IS_FORK, tiny_model_cfg, write_scenes, write_source
 from tests.runs import python, same, weights
 from tests.test_resume import cut_off
 
@@ -65,7 +65,8 @@ def png(path):
 
 def model_of(count):
     model = tiny_model_cfg()
-    model['data_preprocessor'].update(mean=[15e3] * count, std=[4e3] * count, bgr_to_rgb=False)
+    means = 1 if IS_FORK else count  # its preprocessor takes only one or three
+    model['data_preprocessor'].update(mean=[15e3] * means, std=[4e3] * means, bgr_to_rgb=False)
     model['backbone']['in_channels'] = count
     return model
 

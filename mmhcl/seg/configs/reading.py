@@ -76,6 +76,8 @@ def image_pipeline(cfg: Config) -> list[dict]:
         tell(f'The config has no test pipeline; from its training pipeline, images get {names}.')
         return steps
     bands = len((cfg.model.get('data_preprocessor') or {}).get('mean') or ())
+    if bands == 1:  # one mean may serve all bands, as it must on the onedl forks
+        bands = (cfg.model.get('backbone') or {}).get('in_channels', 1)
     takes_a_picture = bands in (0, 1, 3)
     return [dict(type='LoadImageFromFile' if takes_a_picture else 'LoadRasterBandsFromFile')]
 
