@@ -108,10 +108,11 @@ def plot(runs: list[dict]) -> Figure:
                 panel.plot(run['steps'], run[site], '.-', color=colour, label=run['arm'])
             panel.grid(alpha=0.3)
         column[0].set_title(title, fontsize='medium')
-        column[0].legend()
         column[-1].set_xlabel('step')
     for panel, name in zip(axes[:, 0], SITES.values(), strict=True):
         panel.set_ylabel(f'mIoU on {name}')
+    lines = {line.get_label(): line for panel in axes[0] for line in panel.lines}
+    figure.legend(handles=list(lines.values()), loc='outside lower center', ncols=len(ARMS))
     return figure
 
 

@@ -31,6 +31,9 @@ class HistoricalModel:
         self.module.eval()
         self.module.zero_grad(set_to_none=True)
         use_batch_statistics(self.module, norm_stats == 'batch')
+        for layer in self.module.modules():
+            if isinstance(layer, nn.MultiheadAttention):
+                layer.register_forward_pre_hook(_contiguous_tokens, with_kwargs=True)
         if norm_stats == 'current':
             for past, current in zip(batch_norms(self.module), batch_norms(model), strict=True):
                 past.running_mean, past.running_var = current.running_mean, current.running_var
@@ -52,6 +55,13 @@ class HistoricalModel:
         torch._foreach_lerp_(tensors, _tensors(model), fraction)
         for tensor in tensors:  # FusedConv goes by versions, which CUDA's fused call may not count
             torch.autograd.graph.increment_version(tensor)
+
+
+def _contiguous_tokens(_: nn.Module, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
+    """mmcv transposes them, and torch then copies a frozen weight once for each token."""
+    tokens = {key: kwargs[key] for key in ('query', 'key', 'value') if key in kwargs}
+    copies = {one: one.contiguous() for one in set(tokens.values())}  # shared ones stay shared
+    return args, kwargs | {key: copies[one] for key, one in tokens.items()}
 
 
 def _tensors(model: nn.Module) -> list[Tensor]:
