@@ -93,10 +93,9 @@ class _Moments(torch.autograd.Function):
         slope = 2 * gradients[1]
         offset = gradients[0] - slope * mean
         if shares is None:
-            return torch.addcmul(
-                share * offset.view(shape), inputs, share * slope.view(shape)
-            ), None
-        return torch.addcmul(offset.view(shape), inputs, slope.view(shape)).mul_(shares), None
+            offset, slope = share * offset, share * slope
+        gradient = torch.addcmul(offset.view(shape), inputs, slope.view(shape))
+        return gradient if shares is None else gradient.mul_(shares), None
 
 
 @torch.no_grad()
