@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import torch
 
@@ -12,6 +14,13 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if 'gpu' in item.keywords and GPU != 'cpu' and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip(reason='needs a CUDA device'))
+
+
+def pytest_collection_finish():
+    """Collecting garbage among all that the stack has imported would take much of a test's time."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture
