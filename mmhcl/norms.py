@@ -64,7 +64,8 @@ def moments(inputs: Tensor, valid: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Count, mean and variance of each channel of ``inputs``, over (N, H, W) valid pixels."""
     inputs, weights = inputs.float(), None
     # Tokens and class centres have no place in the picture. A GPU would wait to look at the mask.
-    if inputs.ndim == 4 and len(inputs) == len(valid) and not (valid.is_cpu and valid.all()):
+    is_whole = valid.is_cpu and valid.numpy().all()  # torch's is several times slower
+    if inputs.ndim == 4 and len(inputs) == len(valid) and not is_whole:
         weights = F.adaptive_avg_pool2d(valid[:, None].float(), (inputs.shape[2], inputs.shape[3]))
     count = inputs.new_full((), inputs[:, 0].numel()) if weights is None else weights.sum()
     shares = None if weights is None else weights / count.clamp_min(1e-6)

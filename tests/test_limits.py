@@ -94,9 +94,9 @@ def test_crops_shrink_from_the_iteration_that_is_named(task, tmp_path):
         limited(task, tmp_path, [dict(crops=0)])
 
 
-def probed(with_cp=False):
+def probed(with_cp=False, **backbone):
     cfg = tiny_model_cfg()
-    cfg['backbone']['with_cp'] = with_cp
+    cfg['backbone'].update(with_cp=with_cp, **backbone)
     torch.manual_seed(0)
     model = DenseModel(build_segmentor(cfg)).eval()
     model.probe(255 * torch.rand(1, 3, 32, 32))

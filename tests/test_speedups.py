@@ -13,6 +13,7 @@ from mmhcl.engine import AdaptLoop
 from mmhcl.engine.launch import dist_settings, join_ranks
 from mmhcl.seg.models.dense import deviation
 from tests import runs
+from tests.helpers import tiny_model_cfg
 from tests.runs import SNAPSHOT, same, train, weights
 from tests.test_limits import probed
 
@@ -35,8 +36,19 @@ def test_channels_last_is_dropped_for_a_layer_that_misreads_it(monkeypatch):
 
     monkeypatch.setattr(FCNHead, 'cls_seg', as_psamask_on_cuda)
     monkeypatch.setattr('mmhcl.seg.models.dense.tell', said.append)
-    assert probed().memory_format == torch.contiguous_format
+    model = probed()
+    assert model.memory_format == model.inference_format == torch.contiguous_format
     assert 'Channels-last is not used' in said[0]
+
+
+def test_a_dilated_model_trains_channels_first_and_infers_channels_last():
+    stages = tiny_model_cfg()['backbone']['num_stages']
+    model, images = probed(dilations=[2] * stages), 255 * torch.rand(2, 3, 32, 32)
+    trained = model(images)
+    with torch.no_grad():
+        inferred = model(images)
+    assert trained.features.is_contiguous() and not inferred.features.is_contiguous()
+    assert deviation(inferred.logits, trained.logits.detach()) < 1e-5
 
 
 def no_kernel(_):

@@ -97,6 +97,7 @@ def _list_stand_in(dataset: Any) -> dict:
     del twin.full_init
     with tempfile.TemporaryDirectory(prefix='mmhcl-') as folder, suppress(Exception):
         twin.data_root, twin._indices, twin.backend_args = folder, None, None
+        twin.serialize_data = False  # mmengine would collect all garbage, which is slow
         twin.data_prefix = {key: f'{folder}/{key}' for key in ('img_path', 'seg_map_path')}
         for key, suffix in (('img_path', twin.img_suffix), ('seg_map_path', twin.seg_map_suffix)):
             Path(folder, key).mkdir()
