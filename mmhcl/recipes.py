@@ -55,7 +55,9 @@ TEACHERS = dict(
     prior=dict(type='DINOv2Prior', name='facebook/dinov2-small', optional=True),
     scale=None,  # searched
 )
-DEFAULT = dict(DEFAULT_V1, custom_hooks=[TEACHERS, *DEFAULT_V1['custom_hooks'][1:]])
+# Twice as many steps would remove only another hundredth of the first stage's mismatch.
+IMITATION = dict(type='ImitationHook', steps=400, rate=0.009)
+DEFAULT = dict(DEFAULT_V1, custom_hooks=[TEACHERS, IMITATION, *DEFAULT_V1['custom_hooks'][2:]])
 
 # What the code of HCL's authors does, where it departs from their equations.
 REFERENCE_HOOKS: list[dict] = [

@@ -36,19 +36,17 @@ def test_channels_last_is_dropped_for_a_layer_that_misreads_it(monkeypatch):
 
     monkeypatch.setattr(FCNHead, 'cls_seg', as_psamask_on_cuda)
     monkeypatch.setattr('mmhcl.seg.models.dense.tell', said.append)
-    model = probed()
-    assert model.memory_format == model.inference_format == torch.contiguous_format
+    assert probed().memory_format == torch.contiguous_format
     assert 'Channels-last is not used' in said[0]
 
 
-def test_a_dilated_model_trains_channels_first_and_infers_channels_last():
+@pytest.mark.parametrize(
+    ('cpu', 'layout'), [('AVX512', torch.channels_last), ('AVX2', torch.contiguous_format)]
+)
+def test_a_dilated_model_lies_as_its_cpu_prefers(monkeypatch, cpu, layout):
+    monkeypatch.setattr('mmhcl.seg.models.dense.get_cpu_capability', lambda: cpu)
     stages = tiny_model_cfg()['backbone']['num_stages']
-    model, images = probed(dilations=[2] * stages), 255 * torch.rand(2, 3, 32, 32)
-    trained = model(images)
-    with torch.no_grad():
-        inferred = model(images)
-    assert trained.features.is_contiguous() and not inferred.features.is_contiguous()
-    assert deviation(inferred.logits, trained.logits.detach()) < 1e-5
+    assert probed(dilations=[2] * stages).memory_format == layout
 
 
 def no_kernel(_):

@@ -64,7 +64,7 @@ class Speedups:
     def _quicken(self, past: HistoricalModel, images: Tensor, rounds: bool) -> None:
         """History takes no gradient, so it can be fused, and bears more rounding."""
         with same_draws(self.device):
-            fused = fused_forwards(past.module, images, self.model.dense.inference_format)
+            fused = fused_forwards(past.module, images, self.model.dense.memory_format)
         if fused and self._agrees(past, images, fused, LAYOUT_TOLERANCE):
             self.forwards |= fused
         rounded = {past.module: partial(_in_bfloat16, past.module.forward)}

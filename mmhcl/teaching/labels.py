@@ -26,7 +26,7 @@ from .supervision import compress
 from .teacher import SourceTeacher
 
 MAX_SCORES = 2**25  # with many classes, labels are decided on a coarser grid to bound memory
-CPU_PIXELS, GPU_PIXELS = 2**17, 2**21  # in a batch; more would outgrow a CPU's caches
+CPU_PIXELS, GPU_PIXELS = 2**18, 2**21  # in a batch; more would outgrow a CPU's caches
 View = tuple[SourceTeacher, float, bool]  # who looks, at what scale, and whether mirrored
 Refiner = Callable[[Window, Tensor], Tensor]
 Shape = tuple[int, int]

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from mmseg.structures import SegDataSample
 from torch import Tensor, nn
+from torch.backends.cpu import get_cpu_capability
 
 from mmhcl.errors import InputError
 from mmhcl.io.wording import tell
@@ -41,7 +42,6 @@ class DenseModel(nn.Module):
         self.frozen_norms: set[nn.Module] = set()  # their statistics never move
         self.pooled_norms: set[nn.Module] = set()  # they see one value an image, too few to measure
         self.memory_format = torch.contiguous_format
-        self.inference_format = torch.contiguous_format  # of a pass without gradients
         self.input_multiple: int | None = 1
         self.crop_size: tuple[int, ...] = ()
         self.smallest_side = math.inf  # known to run, however large the crop is
@@ -55,9 +55,8 @@ class DenseModel(nn.Module):
 
     def forward(self, images: Tensor) -> Prediction:
         """Predict on (N, C, H, W) images as the user's loader gives them."""
-        layout = self.memory_format if torch.is_grad_enabled() else self.inference_format
         try:
-            inputs = self.normalise(images).contiguous(memory_format=layout)
+            inputs = self.normalise(images).contiguous(memory_format=self.memory_format)
             logits, features = dense_forward(self.segmentor, inputs)
         except torch.cuda.OutOfMemoryError as error:
             if torch.is_grad_enabled():
@@ -141,8 +140,7 @@ class DenseModel(nn.Module):
             ) from error
         self._try_channels_last(crop.expand(self.limits.count(2, self.crop_size), -1, -1, -1))
         if any(_trains_channels_first(layer, crop.device) for layer in self.modules()):
-            self.memory_format = torch.contiguous_format
-            self.lay_out_kernels(torch.contiguous_format)
+            self.lay_out(torch.contiguous_format)
         with self.noting_pooled_norms():
             check_adaptable(self.segmentor, self.normalise(crop))
 
@@ -160,7 +158,7 @@ class DenseModel(nn.Module):
 
     def lay_out(self, memory_format: torch.memory_format) -> None:
         """Have the inputs and the kernels lie alike, which spares a conversion in every call."""
-        self.memory_format = self.inference_format = memory_format
+        self.memory_format = memory_format
         self.lay_out_kernels(memory_format)
 
     def lay_out_kernels(self, memory_format: torch.memory_format) -> None:
@@ -214,8 +212,9 @@ def deviation(logits: Tensor, reference: Tensor) -> float:
 
 
 def _trains_channels_first(layer: nn.Module, device: torch.device) -> bool:
-    if isinstance(layer, nn.Conv2d):  # on the CPU, a dilated one's backward pass is slower
-        return device.type == 'cpu' and max(layer.dilation) > 1
+    if isinstance(layer, nn.Conv2d):  # on a CPU without AVX-512, a dilated one is slower
+        is_dilated = max(layer.dilation) > 1
+        return is_dilated and device.type == 'cpu' and get_cpu_capability() != 'AVX512'
     # torch 2.1 crashes in the backward pass of a GroupNorm that follows frozen layers.
     return isinstance(layer, nn.GroupNorm)
 
