@@ -94,9 +94,9 @@ def test_crops_shrink_from_the_iteration_that_is_named(task, tmp_path):
         limited(task, tmp_path, [dict(crops=0)])
 
 
-def probed(with_cp=False, **backbone):
+def probed(with_cp=False):
     cfg = tiny_model_cfg()
-    cfg['backbone'].update(with_cp=with_cp, **backbone)
+    cfg['backbone']['with_cp'] = with_cp
     torch.manual_seed(0)
     model = DenseModel(build_segmentor(cfg)).eval()
     model.probe(255 * torch.rand(1, 3, 32, 32))

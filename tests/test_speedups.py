@@ -13,7 +13,6 @@ from mmhcl.engine import AdaptLoop
 from mmhcl.engine.launch import dist_settings, join_ranks
 from mmhcl.seg.models.dense import deviation
 from tests import runs
-from tests.helpers import tiny_model_cfg
 from tests.runs import SNAPSHOT, same, train, weights
 from tests.test_limits import probed
 
@@ -38,15 +37,6 @@ def test_channels_last_is_dropped_for_a_layer_that_misreads_it(monkeypatch):
     monkeypatch.setattr('mmhcl.seg.models.dense.tell', said.append)
     assert probed().memory_format == torch.contiguous_format
     assert 'Channels-last is not used' in said[0]
-
-
-@pytest.mark.parametrize(
-    ('cpu', 'layout'), [('AVX512', torch.channels_last), ('AVX2', torch.contiguous_format)]
-)
-def test_a_dilated_model_lies_as_its_cpu_prefers(monkeypatch, cpu, layout):
-    monkeypatch.setattr('mmhcl.seg.models.dense.get_cpu_capability', lambda: cpu)
-    stages = tiny_model_cfg()['backbone']['num_stages']
-    assert probed(dilations=[2] * stages).memory_format == layout
 
 
 def no_kernel(_):

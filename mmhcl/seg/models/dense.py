@@ -10,7 +10,6 @@ import torch
 import torch.nn.functional as F
 from mmseg.structures import SegDataSample
 from torch import Tensor, nn
-from torch.backends.cpu import get_cpu_capability
 
 from mmhcl.errors import InputError
 from mmhcl.io.wording import tell
@@ -212,9 +211,8 @@ def deviation(logits: Tensor, reference: Tensor) -> float:
 
 
 def _trains_channels_first(layer: nn.Module, device: torch.device) -> bool:
-    if isinstance(layer, nn.Conv2d):  # on a CPU without AVX-512, a dilated one is slower
-        is_dilated = max(layer.dilation) > 1
-        return is_dilated and device.type == 'cpu' and get_cpu_capability() != 'AVX512'
+    if isinstance(layer, nn.Conv2d):  # on the CPU, a dilated one's backward pass is slower
+        return device.type == 'cpu' and max(layer.dilation) > 1
     # torch 2.1 crashes in the backward pass of a GroupNorm that follows frozen layers.
     return isinstance(layer, nn.GroupNorm)
 
