@@ -2,7 +2,6 @@
 
 import importlib.util
 import os
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from datetime import timedelta
@@ -71,9 +70,8 @@ def set_training_set(runner: Any, dataset: Any) -> None:
 
 
 def keep_printable(cfg: Any) -> None:
-    """The Runner formats its config as Python, which fails if a value is a class."""
-    if re.search(r'<(class|function) ', repr(cfg.to_dict())):
-        object.__setattr__(cfg, '_format_python_code', False)
+    """Skip the Runner's four yapf passes over its config. They take seconds, or fail on a class."""
+    object.__setattr__(cfg, '_format_python_code', False)
 
 
 def is_resuming(runner: Any) -> bool:
