@@ -1,8 +1,12 @@
 """Adaptation runs through the real Runner."""
 
+import multiprocessing
 import os
+import runpy
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import torch
 from mmengine import Config
@@ -84,6 +88,30 @@ def python(*args, check=True, **kwargs):
     command = [sys.executable, *map(str, args)]
     kwargs.setdefault('cwd', ROOT)
     result = subprocess.run(command, env=env, capture_output=True, text=True, **kwargs)
+    assert not check or result.returncode == 0, result.stdout[-2000:] + result.stderr[-4000:]
+    return result
+
+
+def tool(name, *args, check=True, env=None):
+    """Run a script of tools/ in a forked process, which spares importing the stack again."""
+    command = [str(ROOT / 'tools' / name), *map(str, args)]
+    if torch.cuda.is_available() or sys.platform != 'linux':  # where a fork is unsafe
+        return python(*command, check=check, env=env or {}, cwd='.')
+
+    def run():
+        os.environ.update(env or {})
+        sys.argv, sys.path[0] = command, str(ROOT / 'tools')
+        sys.stdout, sys.stderr = (path.open('a', buffering=1) for path in streams)
+        runpy.run_path(command[0], run_name='__main__')
+
+    with tempfile.TemporaryDirectory() as folder:
+        streams = Path(folder, 'stdout'), Path(folder, 'stderr')
+        process = multiprocessing.get_context('fork').Process(target=run)
+        process.start()
+        process.join()
+        result = subprocess.CompletedProcess(
+            command, process.exitcode, *map(Path.read_text, streams)
+        )
     assert not check or result.returncode == 0, result.stdout[-2000:] + result.stderr[-4000:]
     return result
 

@@ -9,7 +9,7 @@ from mmhcl.benchmark.leaderboard import Leaderboard
 from mmhcl.benchmark.runs import run_all
 from mmhcl.benchmark.suite import read_suite
 from tests.helpers import ROOT
-from tests.runs import python
+from tests.runs import tool
 
 
 def test_a_suite_runs_past_a_failure_and_goes_on_where_it_stopped(task, tmp_path):
@@ -19,7 +19,7 @@ def test_a_suite_runs_past_a_failure_and_goes_on_where_it_stopped(task, tmp_path
     methods = dict(broken=dict(method='nonesuch'), source=None, hcl=dict(iters=2, seeds=[0, 1]))
     suite, out = tmp_path / 'mine.yaml', tmp_path / 'out'
     suite.write_text(yaml.safe_dump(dict(tasks=dict(tiny=tiny), methods=methods), sort_keys=False))
-    result = python('tools/benchmark.py', suite, '--work-dir', out, check=False)
+    result = tool('benchmark.py', suite, '--work-dir', out, check=False)
     assert result.returncode == 1 and '1 runs failed' in result.stderr
 
     runs = json.loads((out / 'mine.json').read_text())['runs']

@@ -8,7 +8,7 @@ from mmhcl.apis.options import merge_options
 from mmhcl.apis.plan import load_recipe
 from mmhcl.benchmark.suite import read_suite
 from tests.helpers import ROOT
-from tests.runs import python, run_config
+from tests.runs import run_config, tool
 
 HOOKS = [dict(type='AHook'), dict(type='mmhcl.BHook', view=dict(x=1)), dict(type='AHook')]
 
@@ -49,5 +49,5 @@ def test_the_ablation_names_hooks_of_its_recipes():
 def test_train_py_takes_names(task, tmp_path):
     run_config(task, tmp_path / 'run', iters=1).dump(tmp_path / 'adapt.py')
     option = 'custom_hooks.SnapshotHook.count=3'
-    python('tools/train.py', tmp_path / 'adapt.py', '--cfg-options', option)
+    tool('train.py', tmp_path / 'adapt.py', '--cfg-options', option)
     assert Config.fromfile(tmp_path / 'run/adapt.py').custom_hooks[0].count == 3

@@ -8,11 +8,11 @@ from mmengine import Config
 
 import mmhcl
 from tests.helpers import ROOT
-from tests.runs import python
+from tests.runs import tool
 
 
 def test_the_demo_gains_at_night_and_draws_what_it_scored(tmp_path):
-    said = python('tools/demo.py', '--out', tmp_path, '--iters', 30).stdout
+    said = tool('demo.py', '--out', tmp_path, '--iters', 30).stdout
     printed = re.search(r'mIoU at night: ([\d.]+) before, ([\d.]+) after', said)
     before, after = map(float, printed.groups())
     assert after > before + 20  # 8 and 64 were measured
@@ -34,7 +34,7 @@ def test_the_demo_gains_at_night_and_draws_what_it_scored(tmp_path):
 
 def test_the_speed_benchmark_measures_each_method_against_the_supervised_step(tmp_path):
     flags = ['--device', 'cpu', '--models', 'resnet18', '--steps', '1', '--no-whole-run', '--json']
-    python('tools/benchmark_speed.py', *flags, tmp_path / 'speed.json')
+    tool('benchmark_speed.py', *flags, tmp_path / 'speed.json')
     rows = {row['method']: row for row in json.loads((tmp_path / 'speed.json').read_text())['rows']}
     assert list(rows) == ['supervised', 'self-training', 'hcl', 'hcl+1', 'default']
     for ratio, measure in ('step_ratio', 'step_seconds'), ('memory_ratio', 'peak_megabytes'):

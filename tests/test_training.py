@@ -15,7 +15,7 @@ from mmhcl.prediction import Prediction
 from mmhcl.registry import METHODS
 from mmhcl.views import RandomCropView, Window
 from tests.helpers import ROOT, TASKS, needs_tasks, tiny_model_cfg, write_scenes, write_source
-from tests.runs import python, run_config, same, train, weights
+from tests.runs import python, run_config, same, tool, train, weights
 
 TERMS = dict(
     HCL={'loss_hisnce', 'reliability', 'loss_hisst', 'consistency'},
@@ -156,7 +156,7 @@ def test_mixed_precision_runs_on_the_cpu(task, tmp_path):
 def test_the_tools_train_and_score_a_shared_task(tmp_path):
     config, env = ROOT / 'configs/hcl/hcl_idd.py', dict(MMHCL_TASKS=str(TASKS))
     short = ['train_cfg.max_iters=1', 'custom_hooks.0.num_batches=2']
-    python('tools/train.py', config, '--work-dir', tmp_path, '--cfg-options', *short, env=env)
+    tool('train.py', config, '--work-dir', tmp_path, '--cfg-options', *short, env=env)
     assert same(weights(tmp_path / 'iter_1.pth'), weights(tmp_path / 'adapted.pth'))
     source = TASKS / 'models/camvid_day.pth'
     log = python('tools/test.py', config, source, '--work-dir', tmp_path, env=env).stdout

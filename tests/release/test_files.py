@@ -10,9 +10,9 @@ import torch
 import mmhcl
 from mmhcl.benchmark.runs import read_result
 from mmhcl.benchmark.suite import read_suite
-from tests.helpers import ROOT, portable_dropout
+from tests.helpers import portable_dropout
 from tests.release.surface import keys
-from tests.runs import python, same, weights
+from tests.runs import same, tool, weights
 
 FILES = Path(__file__).parent / '1f1b9e9'
 RUNS = json.loads((FILES / 'runs.json').read_text())
@@ -71,7 +71,7 @@ def test_a_finished_run_is_left_alone_and_its_report_is_read(task, name, capsys)
 
 def test_a_stored_config_repeats_its_run(task):
     flags = 'default_finished/config.py', '--work-dir', 'again'
-    python(ROOT / 'tools/train.py', *flags, cwd='.', env=dict(CUDA_VISIBLE_DEVICES=''))
+    tool('train.py', *flags, env=dict(CUDA_VISIBLE_DEVICES=''))
     assert miss('again/adapted.pth', 'default', 'source.pth') < ROUNDING['default']
 
 
@@ -87,6 +87,6 @@ def test_adapted_weights_get_the_same_scores(task):
 
 def test_a_benchmark_goes_on_from_its_results(task):
     assert all(read_result(run, Path('benchmark')) for run in read_suite('suite.yaml'))
-    python(ROOT / 'tools/benchmark.py', 'suite.yaml', '--work-dir', 'benchmark', cwd='.')
+    tool('benchmark.py', 'suite.yaml', '--work-dir', 'benchmark')
     assert not list(Path('benchmark').rglob('*.pth'))  # nothing ran again
     assert read('benchmark/suite.json')['runs'] == read(FILES / 'benchmark/suite.json')['runs']
