@@ -24,9 +24,10 @@ lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 test-gpu: $(VENV)/installed
-	$(BIN)/python tools/check_gpu.py --device $(DEVICE) --minutes $(MINUTES)
+	$(BIN)/python studies/check_gpu.py --device $(DEVICE) --minutes $(MINUTES)
 
 check-install check-onedl check-conda:
-	PYTHON="$(PYTHON)" TORCH="$(TORCH)" bash tools/check_stack.sh $(@:check-%=%)
+	PYTHON="$(PYTHON)" TORCH="$(TORCH)" bash studies/check_stack.sh $(@:check-%=%)

@@ -37,10 +37,11 @@ setup(
     python_requires='>=3.10',
     # Only small packages: users bring a stack, often a compiled one, that must stay as it is.
     install_requires=[
-        'charset-normalizer>=3',
         'filelock>=3.10',
+        'ftfy>=6',
         'jinja2>=3',
         'prettytable',
+        'pycocotools>=2.0.8',  # earlier ones write past the end of a damaged mask
         'tifffile>=2023,<2026',  # later ones may ask for a newer NumPy
         'tqdm>=4.60',
     ],
@@ -50,7 +51,6 @@ setup(
             'mmsegmentation==1.2.2',
             'mmcv-lite==2.1.0',
             'mmengine>=0.10.7,<0.11',
-            'ftfy',
             'regex',
             'safetensors',
             'transformers>=4.48',
@@ -61,6 +61,7 @@ setup(
         'dev': [
             *GEO,
             *MMDET,
+            'import-linter',
             'mypy',
             'onnx',
             'onnxruntime',
@@ -68,6 +69,7 @@ setup(
             'pytest',
             'pytest-xdist',
             'ruff',
+            'shapely>=2',
             'tensorboard',
             'types-PyYAML',
         ],

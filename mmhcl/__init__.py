@@ -27,8 +27,8 @@ __all__ = [
 
 def register_all_modules() -> None:
     """Put mmhcl's classes in the registries of mmengine and mmseg."""
-    seg = ('seg.models.adaptive', 'seg.benchmarks', 'seg.data.datasets', 'seg.inference.metrics')
-    for name in (*seg, 'methods', 'hooks', 'engine'):
+    seg = ('seg.benchmarks', 'seg.data.datasets', 'seg.inference.metrics')
+    for name in (*seg, 'student', 'methods', 'hooks', 'engine'):
         importlib.import_module(f'{__name__}.{name}')
 
 

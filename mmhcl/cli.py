@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import mmhcl
+from mmhcl.io.stopping import stopping_cleanly
 from mmhcl.recipes import RECIPES
 
 STACK = ('torch', 'mmengine', 'mmcv', 'mmseg', 'cv2', 'numpy', 'ftfy', 'regex')
@@ -30,7 +31,8 @@ def main(argv: Sequence[str] | None = None) -> None:
 def reporting_mistakes() -> Iterator[None]:
     """Turn what a user can mend into one message and a non-zero exit."""
     try:
-        yield
+        with stopping_cleanly():
+            yield
     except mmhcl.InputError as error:
         sys.exit(f'mmhcl: error: {error}')
     except ImportError as error:
@@ -81,19 +83,22 @@ def build_parser() -> argparse.ArgumentParser:
         add('--prior', metavar='NAME|PATH|none', help='DINOv2, by Hugging Face name or folder')
         add('--scale', type=float, metavar='F', help="factor to the source's (default: searched)")
         add('--max-memory', type=float, metavar='GIB', help="to fit into (default: the GPU's free)")
+        add('--despite-doubts', action='store_true', help='of the subject, or of a lost class')
         add_empty_regions(add)
 
     def add_empty_regions(add: Any) -> None:
         add('--ignore-mask', metavar='PATH', help='a mask or a folder of them; non-zero is ignored')
         add('--nodata', type=_numbers, metavar='V[,V...]', help='value of empty pixels, or by band')
+        add('--tiles', action=argparse.BooleanOptionalAction, help="skip the config's Resize")
 
     def add_label_reading(add: Any) -> None:
-        add('--label-map', metavar='FILE', help="JSON or YAML: the model's classes to the labels'")
-        add('--label-format', default='auto', help='ids, binary, colours or grey, if ambiguous')
+        add('--label-map', metavar='FILE', help="the model's classes to the labels', or a table")
+        add('--label-format', default='auto', help='ids, binary, colours, grey, unpainted=C')
+        add('--reviewed', action='store_true', help="use the model's drafts too: you checked them")
 
     add = add_command('check', 'say whether the images have shifted, and what adapt would do')
     add('--json', metavar='FILE', help='also write the result here')
-    add('--to-label', metavar='ZIP', help='write masks of the images to label next, for CVAT')
+    add('--to-label', metavar='FILE', help='masks to correct: a .zip for CVAT, or a COCO .json')
     add_teaching(add)
 
     add = add_command('adapt', 'adapt a segmentor to unlabelled images')
@@ -105,14 +110,15 @@ def build_parser() -> argparse.ArgumentParser:
     add('--amp', action=argparse.BooleanOptionalAction, help='mixed precision (default: on CUDA)')
     add('--compile', action='store_true', help='run the steps through torch.compile')
     add_teaching(add)
-    add('--labels', metavar='DIR', help='labels, whole or partial, of a few of the images')
+    add('--labels', metavar='LABELS', help='masks or an export, of a few of the images')
     add_label_reading(add)
-    add('--remember', action='store_true', help='one checkpoint for the old and the new site')
+    add('--add-class', action='append', metavar='NAME', help='learn a new class from the labels')
+    add('--remember', action=argparse.BooleanOptionalAction, help='keep the old sites as well')
     add('--old-images', metavar='DIR', help='unlabelled images of the old site, to remember it by')
     add('--no-images', action='store_true', help='leave the pictures out of the report')
 
     add = add_command('evaluate', 'score a checkpoint on labelled images')
-    add('labels', metavar='LABELS', help="the folder of the images' labels")
+    add('labels', metavar='LABELS', help="a folder of masks, or a labelling tool's export")
     add_label_reading(add)
     add('--json', metavar='FILE', help='also write the scores here')
     add('--against', metavar='OTHER_CHECKPOINT', help='compare, with a bootstrap interval')

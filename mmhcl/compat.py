@@ -10,7 +10,7 @@ from types import MethodType, SimpleNamespace
 from typing import Any, NoReturn
 from unittest.mock import patch
 
-from mmhcl.errors import InputError
+from mmhcl.errors import InputError, building
 
 
 def patch_stack() -> None:
@@ -64,9 +64,36 @@ def drop_validation(runner: Any) -> None:
     runner._val_loop = None
 
 
+def config_files(cfg: Any) -> list[str]:
+    """The files that a config was read from, its own last. Only its text records the bases."""
+    lines = cfg.text.splitlines() if cfg.filename else []
+    return [line for line in lines if os.path.isabs(line) and os.path.isfile(line)]
+
+
 def set_training_set(runner: Any, dataset: Any) -> None:
     """``Runner.from_cfg`` can't take a built dataset: it copies and prints the config."""
     runner._train_dataloader = {**runner._train_dataloader, 'dataset': dataset}
+
+
+def name_faulty_parts(runner: Any) -> None:
+    """The Runner builds these as it starts to train or test, and says nothing of the config."""
+    parts = dict(
+        build_train_loop='train_cfg',
+        build_val_loop='val_cfg, val_dataloader or val_evaluator',
+        build_test_loop='test_cfg, test_dataloader or test_evaluator',
+        build_param_scheduler='param_scheduler',
+        scale_lr='auto_scale_lr',
+    )
+    for name, keys in parts.items():
+        setattr(runner, name, building(keys)(getattr(runner, name)))
+
+
+def drop_unset_hooks(cfg: Any) -> None:
+    """mmengine lets None turn off only its own default hooks."""
+    stock = 'runtime_info', 'timer', 'sampler_seed', 'logger', 'param_scheduler', 'checkpoint'
+    for name, hook in list((cfg.get('default_hooks') or {}).items()):
+        if hook is None and name not in stock:
+            del cfg.default_hooks[name]
 
 
 def keep_printable(cfg: Any) -> None:
@@ -98,6 +125,15 @@ def accumulate(optim_wrapper: Any, loss: Any) -> None:
 def has_backends(visualizer: Any) -> bool:
     """mmengine has no public way to ask."""
     return bool(visualizer._vis_backends)
+
+
+def add_picture(visualizer: Any, name: str, rgb: Any, step: int) -> None:
+    """MLflow's back end takes the name for a file's, whose suffix it needs, and drops the step."""
+    from mmengine.visualization import MLflowVisBackend
+
+    for backend in visualizer._vis_backends.values():
+        is_file = isinstance(backend, MLflowVisBackend)
+        backend.add_image(f'{name}_{step}.png' if is_file else name, rgb, step)
 
 
 def make_loadable(checkpoint: dict) -> None:

@@ -18,20 +18,24 @@ def _recipe(method: dict, hooks: list[dict], lr: float | None, iters: int = 100)
     return dict(method=method, custom_hooks=hooks, optimizer=optimizer, iters=iters)
 
 
-DEFAULT_V1: dict[str, Any] = dict(
+# Defaults of classes. A config names them too, so that options can reach into them.
+TAUGHT: dict[str, Any] = dict(
+    hisst={},
+    hisnce_probability=0.25,
+    dice=dict(type='ClassDiceLoss', loss_weight=0.25),
+    mix=dict(type='ClassMixView'),
+    augment=dict(type='PhotometricView'),
+)
+RULE = dict(type='BurdenRule')
+PRIOR = dict(type='DINOv2Prior', name='facebook/dinov2-small', optional=True)
+# Distillation ties the answers alone. Tying the features too keeps more of an old site.
+REHEARSAL = dict(hisnce=dict(loss_weight=0.03))
+
+DEFAULT: dict[str, Any] = dict(
     _recipe(
-        dict(
-            type='TaughtHCL',
-            hisst={},
-            hisnce=dict(loss_weight=0.05),
-            hisnce_probability=0.25,
-            dice=dict(loss_weight=0.25),
-            mix=dict(type='ClassMixView'),
-            augment=dict(type='PhotometricView'),
-            batch_statistics=True,
-        ),
+        dict(type='TaughtHCL', hisnce=dict(loss_weight=0.05), **TAUGHT),
         [
-            dict(type='TeacherHook'),
+            dict(type='TeacherHook', rule=RULE, prior=PRIOR),
             dict(type='ImitationHook'),
             dict(type='AdaBNHook', num_batches=4),
             dict(type='HistoryEMAHook', decay=0.97),
@@ -48,17 +52,6 @@ DEFAULT_V1: dict[str, Any] = dict(
     ],
 )
 
-TEACHERS = dict(
-    type='TeacherHook',
-    signals=[dict(type=f'{name}Signal') for name in ('Steadiness', 'Certainty', 'Coherence')],
-    rule=dict(type='BurdenRule'),
-    prior=dict(type='DINOv2Prior', name='facebook/dinov2-small', optional=True),
-    scale=None,  # searched
-)
-# Twice as many steps would remove only another hundredth of the first stage's mismatch.
-IMITATION = dict(type='ImitationHook', steps=400, rate=0.009)
-DEFAULT = dict(DEFAULT_V1, custom_hooks=[TEACHERS, IMITATION, *DEFAULT_V1['custom_hooks'][2:]])
-
 # What the code of HCL's authors does, where it departs from their equations.
 REFERENCE_HOOKS: list[dict] = [
     dict(
@@ -69,6 +62,9 @@ REFERENCE_HOOKS: list[dict] = [
         num_batches=1,
         scales=(1.0, 1.25),
         balance=0.0,
+        prior=None,
+        scale=1.0,
+        moves_statistics=True,
     ),
     dict(type='RestartedEMAHook', decay=0.996, interval=300, norm_stats='batch'),
     dict(type='SnapshotHook', interval=300, norm_stats='batch'),
@@ -76,7 +72,6 @@ REFERENCE_HOOKS: list[dict] = [
 
 RECIPES: dict[str, dict[str, Any]] = {
     'default': DEFAULT,
-    'default-v1': DEFAULT_V1,
     'hcl': _recipe(dict(type='HCL'), [ADABN, SNAPSHOT], lr=3e-5),
     'hcl-reference': _recipe(dict(type='ReferenceHCL'), REFERENCE_HOOKS, lr=3e-5),
     'hcid': _recipe(dict(type='HCID'), [ADABN, SNAPSHOT], lr=3e-6),

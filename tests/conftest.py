@@ -1,4 +1,5 @@
 import gc
+import os
 
 import pytest
 import torch
@@ -24,6 +25,13 @@ def pytest_collection_finish():
 
 
 @pytest.fixture
+def tmp_path(tmp_path):
+    """One folder further from other tests', whose archives of drafts would be found."""
+    (tmp_path / 'own').mkdir()
+    return tmp_path / 'own'
+
+
+@pytest.fixture
 def task(tmp_path):
     """The config, checkpoint and image folder of a tiny adaptation."""
     return *write_source(tmp_path / 'model'), write_scenes(tmp_path / 'target')[0]
@@ -32,6 +40,17 @@ def task(tmp_path):
 @pytest.fixture(scope='session')
 def world(tmp_path_factory):
     return make_world(tmp_path_factory.mktemp('world'), 'BN')
+
+
+@pytest.fixture(scope='session', autouse=True)
+def no_drafts_in_the_users_home(tmp_path_factory):
+    os.environ['XDG_STATE_HOME'] = str(tmp_path_factory.mktemp('state'))
+
+
+@pytest.fixture(autouse=True)
+def own_drafts(tmp_path_factory, monkeypatch):
+    """Tests share images, and one's drafts are not another's."""
+    monkeypatch.setenv('XDG_STATE_HOME', str(tmp_path_factory.mktemp('state')))
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,10 @@
 """Tiny stock models and images for tests."""
 
+import ast
 import importlib.metadata
+import io
 import os
+from functools import lru_cache
 from pathlib import Path
 from unittest.mock import patch
 
@@ -9,7 +12,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from mmengine import Config
+from mmengine import Config, ConfigDict
 from mmengine.registry import init_default_scope
 
 import mmhcl.seg  # noqa: F401
@@ -58,8 +61,6 @@ def tiny_model_cfg(num_classes=3, sigmoid=False, norm='BN', crop=(32, 32)):
 
 def write_source(folder, model_cfg=None, seed=0, **settings):
     """Write a config with only a model, and random weights for it. Returns both paths."""
-    from mmseg.registry import MODELS
-
     model_cfg = model_cfg or tiny_model_cfg()
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
@@ -67,16 +68,27 @@ def write_source(folder, model_cfg=None, seed=0, **settings):
     cfg = Config(dict(default_scope='mmseg', model=model_cfg, **settings))
     config.write_text(''.join(f'{key} = {value!r}\n' for key, value in cfg.to_dict().items()))
     init_default_scope('mmseg')
+    content, random_state = _random_checkpoint(repr(cfg.to_dict()['model']), seed)
+    checkpoint.write_bytes(content)
+    torch.set_rng_state(random_state)
+    return config, checkpoint
+
+
+@lru_cache(16)
+def _random_checkpoint(model_text, seed):
+    """Hundreds of tests share a few models."""
+    from mmseg.registry import MODELS
+
     torch.manual_seed(seed)
-    model = MODELS.build(cfg.model)
+    model = MODELS.build(ConfigDict(ast.literal_eval(model_text)))
     with torch.no_grad():  # real statistics, so that the model predicts several classes
         for _ in range(30):
             model._forward(torch.nn.functional.interpolate(torch.randn(2, 3, 4, 4), (32, 32)))
         for name, parameter in model.named_parameters():
             if name.endswith('conv_seg.bias'):
                 parameter.zero_()
-    torch.save(dict(state_dict=dict(model.state_dict()), meta={}), checkpoint)
-    return config, checkpoint
+    torch.save(dict(state_dict=dict(model.state_dict()), meta={}), file := io.BytesIO())
+    return file.getvalue(), torch.get_rng_state()
 
 
 def write_scenes(folder, count=4, size=(40, 48), num_classes=3, seed=0):

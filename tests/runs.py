@@ -85,6 +85,8 @@ def same(first, second):
 def python(*args, check=True, **kwargs):
     """Run Python in a process of its own."""
     env = {**os.environ, 'OMP_NUM_THREADS': '1', **kwargs.pop('env', {})}
+    folders = ROOT / 'tests/no_extras', env.get('PYTHONPATH')
+    env['PYTHONPATH'] = os.pathsep.join(map(str, filter(None, folders)))
     command = [sys.executable, *map(str, args)]
     kwargs.setdefault('cwd', ROOT)
     result = subprocess.run(command, env=env, capture_output=True, text=True, **kwargs)
@@ -93,19 +95,20 @@ def python(*args, check=True, **kwargs):
 
 
 def tool(name, *args, check=True, env=None):
-    """Run a script of tools/ in a forked process, which spares importing the stack again."""
-    command = [str(ROOT / 'tools' / name), *map(str, args)]
+    """Run a script of tools/ or studies/ in a fork, which spares importing the stack again."""
+    folder = ROOT / ('tools' if (ROOT / 'tools' / name).exists() else 'studies')
+    command = [str(folder / name), *map(str, args)]
     if torch.cuda.is_available() or sys.platform != 'linux':  # where a fork is unsafe
         return python(*command, check=check, env=env or {}, cwd='.')
 
     def run():
         os.environ.update(env or {})
-        sys.argv, sys.path[0] = command, str(ROOT / 'tools')
+        sys.argv, sys.path[0] = command, str(folder)
         sys.stdout, sys.stderr = (path.open('a', buffering=1) for path in streams)
         runpy.run_path(command[0], run_name='__main__')
 
-    with tempfile.TemporaryDirectory() as folder:
-        streams = Path(folder, 'stdout'), Path(folder, 'stderr')
+    with tempfile.TemporaryDirectory() as scratch:
+        streams = Path(scratch, 'stdout'), Path(scratch, 'stderr')
         process = multiprocessing.get_context('fork').Process(target=run)
         process.start()
         process.join()

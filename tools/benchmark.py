@@ -6,16 +6,21 @@ from pathlib import Path
 
 import mmhcl
 from mmhcl.benchmark.leaderboard import Leaderboard
-from mmhcl.benchmark.runs import read_result, run_all
+from mmhcl.benchmark.runs import read_results, run_all
 from mmhcl.benchmark.suite import read_suite
 from mmhcl.cli import reporting_mistakes
+from mmhcl.io.paths import user_path
 
 
 def parse_args() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument('suite', type=Path, help='a YAML file, such as configs/suites/shared.yaml')
-    parser.add_argument('--work-dir', type=Path, help='default: work_dirs/benchmark/SUITE')
-    parser.add_argument('--results', type=Path, help='folder for the tables (default: work dir)')
+    parser.add_argument(
+        'suite', type=user_path, help='a YAML file, such as configs/suites/shared.yaml'
+    )
+    parser.add_argument('--work-dir', type=user_path, help='default: work_dirs/benchmark/SUITE')
+    parser.add_argument(
+        '--results', type=user_path, help='folder for the tables (default: work dir)'
+    )
     parser.add_argument('--jobs', type=int, default=1, help='runs at a time')
     parser.add_argument('--tasks', nargs='*', help='run only these')
     parser.add_argument('--methods', nargs='*', help='run only these')
@@ -34,11 +39,7 @@ def main() -> None:
             chosen = [run for run in chosen if getattr(run, field) in wanted]
     run_all(chosen, work_dir, max(args.jobs, 1))
 
-    results = [
-        read_result(run, work_dir)
-        or dict(task=run.task, method=run.method, seed=run.seed, status='not run')
-        for run in runs
-    ]
+    results = read_results(runs, work_dir)
     stem = (args.results or work_dir) / args.suite.stem
     Leaderboard(results).write(stem)
     print(f'Wrote {stem}.md, .json and .png')

@@ -11,6 +11,7 @@ from torch import Tensor
 from mmhcl.errors import InputError
 from mmhcl.io.atomic import atomic_path
 from mmhcl.io.checkpoint import read_checkpoint
+from mmhcl.io.paths import user_path
 from mmhcl.seg.benchmarks.labels import CLASSES, PALETTE, SYNTHIA_16
 
 # All store four branches under the same keys, but AdaptSegNet returns after adding two.
@@ -85,8 +86,8 @@ def convert_file(source: Path, target: Path, lineage: str) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument('source', type=Path)
-    parser.add_argument('target', type=Path)
+    parser.add_argument('source', type=user_path)
+    parser.add_argument('target', type=user_path)
     parser.add_argument(
         '--lineage',
         required=True,

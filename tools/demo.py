@@ -10,7 +10,8 @@ import numpy as np
 import mmhcl
 from mmhcl.engine.launch import choose_device, running
 from mmhcl.evaluation.drawing import colourise
-from mmhcl.io.images import find_images
+from mmhcl.images.finding import find_images
+from mmhcl.io.paths import user_path
 from mmhcl.seg.configs.reading import load_config
 from mmhcl.seg.inference.predictor import Predictor
 
@@ -94,7 +95,7 @@ def draw_comparison(images: Path, checkpoints: dict[str, Path], path: Path) -> N
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument('--out', type=Path, default=Path('work_dirs/demo'))
+    parser.add_argument('--out', type=user_path, default=Path('work_dirs/demo'))
     parser.add_argument('--iters', type=int, default=250, help='of each of the two trainings')
     args = parser.parse_args()
     warnings.filterwarnings('ignore', module='mmseg|mmengine')

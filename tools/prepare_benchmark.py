@@ -7,9 +7,9 @@ acdc, foggy: list each split's images, whose folders hold other images too.
 
 import argparse
 from collections.abc import Sequence
-from pathlib import Path
 
 from mmhcl.errors import InputError
+from mmhcl.io.paths import user_path
 from mmhcl.seg.benchmarks.preparation import LABELS, LISTS, prepare
 
 
@@ -18,7 +18,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument('dataset', choices=[*LABELS, *LISTS])
-    parser.add_argument('root', type=Path, help='the folder of the downloads')
+    parser.add_argument('root', type=user_path, help='the folder of the downloads')
     parser.add_argument('--workers', type=int, default=4, help='labels to convert at once')
     args = parser.parse_args(arguments)
     try:

@@ -21,6 +21,7 @@ from PIL import Image
 from mmhcl.errors import InputError
 from mmhcl.io.atomic import atomic_path
 from mmhcl.io.checkpoint import read_checkpoint
+from mmhcl.io.paths import user_path
 from mmhcl.seg.configs.reading import load_config
 from mmhcl.seg.models.segmentors import build_segmentor
 
@@ -184,11 +185,13 @@ def prepare(args: argparse.Namespace) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument('out', type=Path, help='gets data/ and models/; set MMHCL_TASKS to it')
+    parser.add_argument('out', type=user_path, help='gets data/ and models/; set MMHCL_TASKS to it')
     for name in DATASETS:
-        parser.add_argument(f'--{name}', type=Path, metavar='DIR', help='the unpacked download')
+        parser.add_argument(
+            f'--{name}', type=user_path, metavar='DIR', help='the unpacked download'
+        )
     parser.add_argument('--train', nargs='+', choices=MODELS, default=[], help='models to train')
-    parser.add_argument('--imagenet', type=Path, metavar='FILE', help='weights of ResNet-18')
+    parser.add_argument('--imagenet', type=user_path, metavar='FILE', help='weights of ResNet-18')
     parser.add_argument('--cfg-options', nargs='+', action=DictAction, metavar='K=V')
     args = parser.parse_args(arguments)
     if not args.train and not any(getattr(args, name) for name in DATASETS):

@@ -14,17 +14,22 @@ from typing import NamedTuple
 
 import torch
 import yaml
+from mmengine import Config, DictAction
 
-from mmhcl.apis.plan import load_recipe
+from mmhcl.apis.configuring import load_recipe
+from mmhcl.apis.options import split_options
 from mmhcl.benchmark.leaderboard import SOURCE, Leaderboard
-from mmhcl.benchmark.runs import read_result, run_all
+from mmhcl.benchmark.runs import read_results, run_all
 from mmhcl.benchmark.suite import read_suite
 from mmhcl.cli import reporting_mistakes
 from mmhcl.errors import InputError
 from mmhcl.io.atomic import write_text
+from mmhcl.io.paths import user_path
 from mmhcl.seg.benchmarks.labels import SYNTHIA_13, SYNTHIA_16
-from mmhcl.seg.benchmarks.preparation import prepare
+from mmhcl.seg.benchmarks.preparation import LABELS, prepare, unpack
+from mmhcl.seg.configs.overrides import check_options
 from mmhcl.seg.configs.reading import load_config
+from mmhcl.seg.configs.steps import type_name
 
 TOOLS = Path(__file__).resolve().parent
 CONFIGS = TOOLS.parent / 'configs' / 'benchmarks'
@@ -52,6 +57,16 @@ TARGETS = dict(
     acdc=Target('acdc', 'train_images.txt', 'val_images.txt', 'gt'),
     dark_zurich=Target('dark_zurich', 'rgb_anon/train/night', 'rgb_anon/val/night', 'gt/val/night'),
 )
+FOGGY = 'leftImg8bit_foggy/{}/*/*_beta_0.02.png'
+# What each dataset's downloads hold, of what a benchmark reads.
+DOWNLOADS = dict(
+    cityscapes=['leftImg8bit/train/*/*', 'leftImg8bit/val/*/*', 'gtFine/val/*/*_labelIds.png'],
+    foggy=[FOGGY.format('train'), FOGGY.format('val'), 'gtFine/val/*/*'],
+    acdc=['rgb_anon/*/train/*/*', 'rgb_anon/*/val/*/*', 'gt/*/val/*/*'],
+    dark_zurich=['rgb_anon/train/night/*/*', 'rgb_anon/val/night/*/*', 'gt/val/night/*/*'],
+    gta5=['images/*.png', LABELS['gta5'][0]],
+    synthia=['RGB/*.png', LABELS['synthia'][0]],
+)
 
 
 def parse_args(arguments: Sequence[str] | None) -> argparse.Namespace:
@@ -59,21 +74,59 @@ def parse_args(arguments: Sequence[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     add('benchmark', choices=sorted(path.name for path in CONFIGS.glob('*_to_*')))
     add('--model', choices=['segformer', 'deeplabv2'], default='segformer')
-    add('--checkpoint', type=Path, help='the source model (default: downloaded, or trained)')
+    add('--checkpoint', type=user_path, help='the source model (default: downloaded, or trained)')
     add('--methods', nargs='+', default=['hcl', 'default'], help='default: hcl default')
     add('--seeds', nargs='+', type=int, default=[0], help='default: 0')
     add('--iters', type=int, help="length of each run (default: the method's own)")
-    add('--work-dir', type=Path, help='default: work_dirs/benchmark/BENCHMARK_MODEL')
+    add('--cfg-options', nargs='+', action=DictAction, metavar='K=V', help='as for mmhcl adapt')
+    add('--work-dir', type=user_path, help='default: work_dirs/benchmark/BENCHMARK_MODEL')
     return parser.parse_args(arguments)
+
+
+def check_downloads(datasets: Sequence[str], data: Path, files: Sequence[str] = ()) -> None:
+    """Name all that is missing, before any label is converted. ``files`` are other downloads."""
+    roots = {name: data / (TARGETS[name].folder if name in TARGETS else name) for name in datasets}
+    missing = [file for file in files if not os.path.isfile(file)]
+    # Unpacking takes long, so it is spared once anything is known to be missing.
+    for name, root in sorted(roots.items(), key=lambda item: any(item[1].glob('*.zip'))):
+        if not (missing and any(root.glob('*.zip'))):
+            unpack(root)
+            missing += [str(root / one) for one in DOWNLOADS[name] if not any(root.glob(one))]
+    if missing:
+        raise InputError(f'Missing: {", ".join(missing)}. docs/benchmarks.md lists the downloads.')
+
+
+def trained_checkpoint(cfg: Config) -> Path:
+    return Path(cfg.work_dir, f'iter_{cfg.train_cfg.max_iters}.pth')
+
+
+def first_weights(cfg: Config) -> list[str]:
+    """The file that the source's training starts from, unless it downloads that itself."""
+    path = (cfg.model.backbone.get('init_cfg') or {}).get('checkpoint')
+    return [path] if path and '://' not in path else []
+
+
+def options_by_method(methods: Sequence[str], options: dict) -> dict[str, dict]:
+    """An option for a hook goes to the methods that have that hook."""
+    shared = {}
+    for method in methods:  # a misspelt name shouldn't wait for the source's training
+        hooks = load_recipe(method)['custom_hooks']
+        names = {*map(type_name, hooks), *map(str, range(len(hooks)))}
+        shared[method] = {
+            key: value
+            for key, value in options.items()
+            if not key.startswith('custom_hooks.') or key.split('.')[1] in names
+        }
+    for key in options:
+        if not any(key in own for own in shared.values()):
+            raise InputError(f'{key} names no hook of {" or ".join(methods)}.')
+    return shared
 
 
 def prepare_target(name: str, data: Path) -> dict[str, str]:
     paths = TARGETS[name]._asdict()
     root = data / paths.pop('folder')
     prepare(name, root)
-    for path in paths.values():
-        if not (root / path).exists():
-            raise InputError(f'{root / path} is missing. docs/benchmarks.md lists the downloads.')
     return {key: str(root / path) for key, path in paths.items()}
 
 
@@ -85,8 +138,7 @@ def obtain_source(dataset: str, config: Path, data: Path) -> Path:
             print(f'Downloading {ZOO_URL} to {ZOO_CHECKPOINT}.')
             torch.hub.download_url_to_file(ZOO_URL, str(ZOO_CHECKPOINT), ZOO_HASH)
         return ZOO_CHECKPOINT
-    cfg = load_config(config)
-    checkpoint = Path(cfg.work_dir, f'iter_{cfg.train_cfg.max_iters}.pth')
+    checkpoint = trained_checkpoint(load_config(config))
     if not checkpoint.exists():
         prepare(dataset, data / dataset)
         # In a process of its own, which gives the GPU's memory back.
@@ -114,25 +166,36 @@ def main(arguments: Sequence[str] | None = None) -> None:
         raise InputError(f'{args.benchmark} has no config for {args.model}.')
     if args.checkpoint and not args.checkpoint.is_file():
         raise InputError(f'The checkpoint {args.checkpoint} does not exist.')
-    for method in args.methods:  # a misspelt name shouldn't wait for the source's training
-        load_recipe(method)
-    data = Path(os.environ.get('MMHCL_DATA', 'data'))
-    task = prepare_target(target, data)
-    checkpoint = args.checkpoint or obtain_source(source, config, data)
+    options = options_by_method(args.methods, args.cfg_options or {})
+    source_options, run_options = split_options(args.cfg_options or {})
+    cfg = load_config(config, source_options)
+    check_options(cfg, run_options)
+
+    data, checkpoint = Path(os.environ.get('MMHCL_DATA', 'data')), args.checkpoint
+    if checkpoint or source == 'cityscapes' or trained_checkpoint(cfg).exists():
+        check_downloads([target], data)
+        checkpoint = checkpoint or obtain_source(source, config, data)
+    else:
+        check_downloads([target, source], data, first_weights(cfg))
+    task = prepare_target(target, data)  # the source's training validates on it
+    checkpoint = checkpoint or obtain_source(source, config, data)
 
     name = f'{args.benchmark}_{args.model}'
     work_dir = args.work_dir or Path('work_dirs/benchmark', name)
     settings = dict(seeds=args.seeds) | ({} if args.iters is None else dict(iters=args.iters))
-    methods = {Path(method).stem: dict(settings, method=method) for method in args.methods}
+    methods = {
+        Path(method).stem: dict(settings, method=method, cfg_options=options[method])
+        for method in args.methods
+    }
     suite = dict(
         tasks={target: dict(config=str(config), checkpoint=str(checkpoint), **task)},
-        methods={SOURCE: {}, **methods},
+        methods={SOURCE: dict(cfg_options=source_options), **methods},
     )
     write_text(work_dir / 'suite.yaml', yaml.safe_dump(suite, sort_keys=False))
     runs = read_suite(work_dir / 'suite.yaml')
     run_all(runs, work_dir)
 
-    results = [read_result(run, work_dir) for run in runs]
+    results = read_results(runs, work_dir)
     failures = sum(result['status'] == 'failed' for result in results)
     if source == 'synthia':
         results = [over_subset(one, names) for names in (SYNTHIA_16, SYNTHIA_13) for one in results]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from mmengine import DictAction
 
+from mmhcl import InputError
 from mmhcl.apis.options import merge_options
 from mmhcl.cli import reporting_mistakes
 from mmhcl.engine.launch import choose_device, enable_amp, running
@@ -28,6 +29,8 @@ def main() -> None:
     args = parse_args()
     os.environ.setdefault('LOCAL_RANK', str(args.local_rank))
     options = args.cfg_options or {}
+    for key in options.keys() & {'resume', 'launcher'}:
+        raise InputError(f'--cfg-options {key} sets nothing. Give --{key}.')
     in_hooks = {key: options.pop(key) for key in list(options) if key.startswith('custom_hooks.')}
     cfg = load_config(args.config, options)
     merge_options(cfg, in_hooks)

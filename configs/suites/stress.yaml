@@ -1,4 +1,4 @@
-# Tasks on which adaptation tempts harm. tools/build_stress_suite.py builds their files.
+# Tasks on which adaptation tempts harm. studies/build_stress_suite.py builds their files.
 tasks:
   no_shift:  # the source's own test images
     config: configs/_base_/models/camvid_day.py

@@ -1,7 +1,5 @@
 """``mmhcl check``: the default recipe, up to its decision."""
 
-from collections.abc import Mapping, Sequence
-from json import dumps
 from typing import Any
 
 import torch
@@ -12,26 +10,29 @@ from mmengine.runner import set_random_seed
 from mmhcl.engine.launch import choose_device
 from mmhcl.engine.loop import build_dataset, impose
 from mmhcl.errors import building
-from mmhcl.findings import Findings
-from mmhcl.io.atomic import write_text
-from mmhcl.io.checkpoint import read_checkpoint
-from mmhcl.io.outputs import check_json_destination
-from mmhcl.io.paths import PathLike, user_path
+from mmhcl.io.outputs import check_destinations, write_json
+from mmhcl.io.paths import PathLike, refusing_empty_paths, user_path
+from mmhcl.io.stopping import stopping_cleanly
 from mmhcl.io.wording import say
 from mmhcl.limits import PREPARATION, Limits
-from mmhcl.report.choices import SUGGESTIONS
-from mmhcl.seg.configs.reading import load_config
+from mmhcl.report.choices import suggest_images
 from mmhcl.seg.data.datasets import TargetImages
-from mmhcl.seg.models.segmentors import check_adaptable_config
-from mmhcl.teaching import Teaching, doubts
+from mmhcl.student.remembering.looks import has_sites
+from mmhcl.teaching import Teaching
+from mmhcl.teaching.decision import doubts
+from mmhcl.teaching.decision.rule import BurdenRule
+from mmhcl.teaching.findings import Findings
+from mmhcl.teaching.plan import make_plan
 from mmhcl.teaching.shifts import describe_shift
 from mmhcl.views import TargetSample
 
-from .options import apply_options, check_seed, split_options
-from .plan import crop_size, load_recipe, plan_run
-from .resources import check_max_memory, plan_memory, shrinking
+from .arguments import CheckOptions
+from .configuring import configure_run, crop_size, load_recipe
+from .options import apply_options, split_options
+from .resources import plan_memory, shrinking
+from .source import Source
 from .teaching_options import pin_prior, set_teaching, teacher_settings
-from .to_label import check_destination, export_masks
+from .to_label import export_masks, kind_of_drafts
 
 FORMAT_VERSION = 1
 COURSES = dict(
@@ -41,6 +42,8 @@ COURSES = dict(
 )
 
 
+@stopping_cleanly()
+@refusing_empty_paths
 def check(
     config: PathLike,
     checkpoint: PathLike,
@@ -48,48 +51,34 @@ def check(
     *,
     json: PathLike | None = None,
     to_label: PathLike | None = None,
-    prior: PathLike | None = None,
-    scale: float | None = None,
-    seed: int = 0,
-    device: str | None = None,
-    ignore_mask: PathLike | None = None,
-    nodata: float | Sequence[float] | None = None,
-    cfg_options: Mapping[str, Any] | None = None,
-    max_memory: float | None = None,
+    **options: Any,
 ) -> dict[str, Any]:
     """Say whether the images have shifted, how, and which course :func:`adapt` would take.
 
     Nothing is trained. The result is printed, returned, and written to ``json`` if that is given.
-    ``to_label`` names a zip file for the model's masks of the images to label next, which CVAT
-    imports. The other arguments are those of :func:`adapt`.
+    ``to_label`` names a file for the model's masks of the images to label next: COCO JSON if
+    it ends in ``.json``, or else a zip file for CVAT.
+    The ``options`` are those of :class:`CheckOptions`.
     """
-    check_seed(seed)
-    check_max_memory(max_memory)
-    config, checkpoint, images = map(user_path, (config, checkpoint, images))
-    source_options, run_options = split_options(cfg_options or {})
-    source = load_config(config, source_options)
-    check_adaptable_config(source.model)
-    dataset = dict(images=str(images), ignore_mask=ignore_mask, nodata=nodata)
-    recipe = load_recipe('default')
-    cfg = plan_run(source, read_checkpoint(checkpoint), checkpoint, dataset, recipe, None, seed)
-    set_teaching(cfg, prior, scale)
+    asked = CheckOptions(**options)
+    source_options, run_options = split_options(asked.cfg_options or {})
+    source = Source.open(config, checkpoint, source_options)
+    dataset = dict(asked.dataset(images), copies=False)
+    cfg = configure_run(source, dataset, load_recipe('default'), None, asked.seed)
+    set_teaching(cfg, asked)
     apply_options(cfg, run_options)
-    if json is not None:
-        json = user_path(json)
-        check_json_destination(json, 'shifted', [config, checkpoint, images, ignore_mask])
-    if to_label is not None:
-        check_destination(to_label := user_path(to_label))
+    inputs = [config, checkpoint, images, asked.ignore_mask]
+    drafts = {} if to_label is None else {kind_of_drafts(to_label): to_label}
+    check_destinations(dict(check=json, **drafts), inputs)
 
     with DefaultScope.overwrite_default_scope(cfg.default_scope):
-        chosen_device, targets = choose_device(device), build_dataset(cfg, crop_size(cfg))
+        device, targets = choose_device(asked.device), build_dataset(cfg, crop_size(cfg))
         pin_prior(cfg)
-        plan_memory(cfg, targets, chosen_device, max_memory)
-        result = shrinking(
-            lambda: _judge(cfg, targets, chosen_device), cfg, chosen_device, max_memory
-        )
+        plan_memory(cfg, targets, device, asked.max_memory)
+        result = shrinking(lambda: _judge(cfg, targets, device), cfg, device, asked.max_memory)
     if to_label is not None:
         names = result['suggested_images']
-        export_masks(source, checkpoint, targets, names, to_label, chosen_device)
+        export_masks(source.cfg, checkpoint, targets, names, [user_path(to_label)], device)
     say(f'Shift: {" ".join(result["shift"])}')
     say(' '.join([f'Course: {result["course"]}.', *result['reasons']]))
     say(f'mmhcl adapt would {COURSES[result["course"]]}.')
@@ -97,7 +86,7 @@ def check(
     for doubt in result['doubts']:
         say(f'Doubt: {doubt}')
     if json is not None:
-        write_text(json, dumps(result, indent=2) + '\n')
+        write_json(user_path(json), result, 'check')
     return result
 
 
@@ -112,23 +101,25 @@ def _judge(cfg: Config, targets: TargetImages, device: torch.device) -> dict[str
     sample = TargetSample(targets, model.view, cfg.train_dataloader.batch_size, seed, device)
     impose(Limits.at(cfg.train_cfg.get('memory', ()), PREPARATION), model, sample)
     model.to(device).eval().dense.probe(next(sample.batches(1, size=1)).images)
-    evidence, decision, usable, *_ = teaching.judge(model.dense, sample, findings)
+    trial = teaching.examine(model.dense, sample, targets.metainfo['classes'])
+    findings.adopt(plan := make_plan(teaching.policy, trial.evidence))
 
-    names, seen = targets.metainfo['classes'], [0, *(decision.teachers[:1] or [0])]
-    before, after = ([100 * share for share in evidence.candidates[i].shares] for i in seen)
-    shifted, shift = describe_shift(evidence, decision)
-    moved = doubts.of_shares(names, before, after)
-    suggested = list(dict.fromkeys(map(targets.name, usable.indices)))[:SUGGESTIONS]
+    rule = teaching.policy.rule
+    shifted, shift = describe_shift(plan, rule if isinstance(rule, BurdenRule) else BurdenRule())
+    before, after = plan.shares
+    again = [] if has_sites(model.source_meta) else doubts.of_source(model.source_meta)
+    moved = doubts.of_shares(trial.evidence.classes, before, after)
+    suggested = suggest_images(map(targets.name, trial.sample.indices))
     return dict(
         format_version=FORMAT_VERSION,
         shifted=shifted,
         shift=shift,
-        course=decision.course,
-        statistics='target' if decision.moves_statistics else 'source',
-        scale=evidence.scale,
+        course=plan.course,
+        statistics='target' if plan.moves_statistics else 'source',
+        scale=findings.scale,
         prior=findings.prior,
         reasons=findings.reasons,
-        doubts=[*doubts.of_source(model.source_meta), *decision.doubts, *moved],
+        doubts=list(dict.fromkeys([*again, *plan.doubts, *moved])),
         teachers=findings.teachers,
         evidence=findings.evidence,
         images=dict(used=len(targets.files), skipped=targets.skipped),

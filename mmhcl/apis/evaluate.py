@@ -1,35 +1,39 @@
 """Score a checkpoint on labelled images, alone or against another."""
 
 import os
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from json import dumps
+from contextlib import ExitStack, closing
 from typing import Any
 
 import numpy as np
 
 from mmhcl.engine.launch import choose_device
 from mmhcl.errors import InputError
-from mmhcl.evaluation.label_sets import check_label_size, open_labels
-from mmhcl.evaluation.label_space import NO_CLASS
-from mmhcl.evaluation.pairing import pair_labels
 from mmhcl.evaluation.scores import class_areas, confusion_matrix
 from mmhcl.evaluation.summary import compare, summarise
 from mmhcl.evaluation.tables import format_result
-from mmhcl.io.atomic import write_text
+from mmhcl.images.finding import ImageFile, find_images
+from mmhcl.images.headers import read_header
+from mmhcl.images.masks import IgnoreMasks
 from mmhcl.io.changes import WatchedFile
-from mmhcl.io.headers import read_header
-from mmhcl.io.images import ImageFile, find_images
-from mmhcl.io.masks import IgnoreMasks
-from mmhcl.io.outputs import check_json_destination
-from mmhcl.io.paths import PathLike, user_path
+from mmhcl.io.outputs import check_destinations, write_json
+from mmhcl.io.paths import PathLike, refusing_empty_paths, user_path
 from mmhcl.io.progress import track
-from mmhcl.io.wording import warn
+from mmhcl.io.stopping import stopping_cleanly
+from mmhcl.io.wording import abridge, say, warn
+from mmhcl.labels.draft_files import DraftFiles
+from mmhcl.labels.drafts import DraftFinder, describe_drafts
+from mmhcl.labels.label_space import NO_CLASS
 from mmhcl.seg.configs.label_conventions import LabelConvention
+from mmhcl.seg.data.label_sets import check_label_size, open_labels
 from mmhcl.seg.inference.predictor import Predictor, load_stock_config
 
 FORMAT_VERSION = 1
 
 
+@stopping_cleanly()
+@refusing_empty_paths
 def evaluate(
     config: PathLike,
     checkpoint: PathLike,
@@ -45,13 +49,17 @@ def evaluate(
     cfg_options: Mapping[str, Any] | None = None,
     ignore_mask: PathLike | None = None,
     nodata: float | Sequence[float] | None = None,
+    tiles: bool | None = None,
+    reviewed: bool = False,
 ) -> dict[str, Any]:
     """Print each class's IoU and Dice, and return the scores, in percent.
+
+    Labels that are a model's untouched drafts, or that a checkpoint was trained on, are left out.
 
     Args:
         config, checkpoint: The stock config and the weights to score.
         images: A folder, a list file or one image.
-        labels: The folder of their labels, or the label of a lone image.
+        labels: A folder of masks, a labelling tool's export, or the label of a lone image.
         label_map: A JSON or YAML file that maps the model's classes to those of the labels.
         json: Where to write the returned dict.
         against: Another checkpoint of the same config, whose scores are subtracted.
@@ -61,12 +69,11 @@ def evaluate(
         cfg_options: Overrides of the config.
         ignore_mask: A mask, or a folder of masks, non-zero where pixels are not scored.
         nodata: The value of empty pixels, or one for each band. They are not scored.
+        tiles: Whether the images keep their own scale, without the test pipeline's resize.
+        reviewed: Score the drafts too: a person has checked that they are right.
     """
-    if json is not None:
-        json = user_path(json)
-        check_json_destination(
-            json, 'mIoU', [config, checkpoint, images, labels, label_map, against, ignore_mask]
-        )
+    inputs = [config, checkpoint, images, labels, label_map, against, ignore_mask]
+    check_destinations(dict(scores=json), inputs)
     scorer = Scorer(
         config,
         [checkpoint] if against is None else [checkpoint, against],
@@ -79,8 +86,11 @@ def evaluate(
         cfg_options=cfg_options,
         ignore_mask=ignore_mask,
         nodata=nodata,
+        tiles=tiles,
+        reviewed=reviewed,
     )
-    by_image = {file: class_areas(confusions) for file, confusions in scorer.confusions()}
+    with closing(scorer):
+        by_image = {file: class_areas(confusions) for file, confusions in scorer.confusions()}
     areas = np.stack(list(by_image.values()), axis=1)
 
     result: dict[str, Any] = dict(
@@ -89,27 +99,22 @@ def evaluate(
         num_images=areas.shape[1],
         **summarise(areas[0], scorer.space),
     )
-    if scorer.skipped:
-        result['skipped'] = scorer.skipped
+    left_out = dict(skipped=scorer.skipped, drafts=scorer.drafts, trained_on=scorer.trained_on)
+    result.update({key: names for key, names in left_out.items() if names})
     if against is not None:
         result['against'] = dict(checkpoint=str(against), **summarise(areas[1], scorer.space))
         result['difference'] = compare(areas[0], areas[1], scorer.space)
-    print(format_result(result))
-    if trained_on := [file.name for file in by_image if scorer.was_trained_on(file)]:
-        result['trained_on'] = trained_on
-        print(
-            f'{len(trained_on)} of these {len(by_image)} images were trained on with their labels, '
-            'so the scores overstate the accuracy. Score other images.'
-        )
+    say('\n'.join([format_result(result), *scorer.remarks()]))
     if json is not None:
-        write_text(json, dumps(result, indent=2, allow_nan=False) + '\n')
+        write_json(user_path(json), result, 'scores')
     return result
 
 
 class Scorer:
     """Checkpoints of one config, and labelled images that have been paired and checked.
 
-    The arguments are those of :func:`evaluate`.
+    The arguments are those of :func:`evaluate`. The temporary files of an export are removed by
+    ``close()``, or else with the scorer.
     """
 
     def __init__(
@@ -126,6 +131,8 @@ class Scorer:
         cfg_options: Mapping[str, Any] | None = None,
         ignore_mask: PathLike | None = None,
         nodata: float | Sequence[float] | None = None,
+        tiles: bool | None = None,
+        reviewed: bool = False,
     ):
         cfg = load_stock_config(config, cfg_options)
         ignored = None if ignore_mask is None else IgnoreMasks(ignore_mask)
@@ -133,7 +140,7 @@ class Scorer:
         files = ignored.leave_out(files, images) if ignored else files
         chosen = choose_device(device, training=False)
         self._predictors = [
-            Predictor(cfg, checkpoint, chosen, ignore_mask, nodata) for checkpoint in checkpoints
+            Predictor(cfg, one, chosen, ignore_mask, nodata, tiles) for one in checkpoints
         ]
         first = self._predictors[0]
         for checkpoint, other in zip(checkpoints, self._predictors, strict=True):
@@ -142,39 +149,78 @@ class Scorer:
                     f'{checkpoint} and {checkpoints[0]} order their classes differently.'
                 )
         convention = LabelConvention(cfg, first.meta)
-        self.pairs = pair_labels(files, labels, convention.suffixes, skip_unlabelled)
         self.skipped: list[dict] = []
-        self.space, self._labels = open_labels(
-            self.pairs, labels, convention, first.classes, first.palette, label_map, label_format
-        )
-        if ignored:
-            ignored.check(self.pairs)
-        self._watched = {file: self._check(file) for file in self.pairs}
+        how = convention, first.classes, first.palette, label_map, label_format
+        with ExitStack() as stack:
+            self._labels = stack.enter_context(
+                open_labels(
+                    files, first.reader, labels, *how, 'skip' if skip_unlabelled else 'refuse'
+                )
+            )
+            self.pairs, self.space = self._labels.pairs, self._labels.space
+            if ignored:
+                ignored.check(self.pairs)
+            self._watched = {file: self._check(file) for file in self.pairs}
+            self.close = weakref.finalize(self, stack.pop_all().close)
+        self.trained_on = [file.name for file in self.pairs if self._was_trained_on(file)]
+        self.drafts: list[str] = []
+        near = [labels, *checkpoints, os.curdir]
+        self._draft_files = None if reviewed else DraftFiles(first.classes, first.palette, near)
+        self._is_agreement = False
 
     def confusions(self) -> Iterator[tuple[ImageFile, np.ndarray]]:
         """Yield each image with the ``confusion_matrix`` of each checkpoint, M x K x (K + 1).
 
-        An image or a label that has changed since it was checked is named in ``skipped``.
+        The images that are left out are then named: in ``trained_on``, in ``drafts``, or in
+        ``skipped`` if a file has changed since it was checked.
         """
-        from_model, count = np.array(self.space.from_model, np.int16), len(self.space.names)
-        self.skipped = []
-        for file in track(self.pairs, 'Scoring images'):
+        finder = DraftFinder(self._draft_files, self.space) if self._draft_files else None
+        self.skipped, doubtful = [], {}
+        for file in track([f for f in self.pairs if not self._was_trained_on(f)], 'Scoring images'):
             if change := next(filter(None, (one.change() for one in self._watched[file])), None):
                 warn(f'{change}. The scores leave {file.name} out.')
                 self.skipped.append(dict(name=file.name, reason=change))
                 continue
-            image = self._predictors[0].reader.read(file, by_windows=True)
-            self._check_size(file, image.original_shape)
-            label = self._labels.read(self.pairs[file])
-            if image.empty is not None:
-                label = np.where(image.empty, NO_CLASS, label)
-            label = label[image.placement.region]
-            masks = (from_model[predictor.segment(image)] for predictor in self._predictors)
-            yield file, np.stack([confusion_matrix(label, mask, count) for mask in masks])
-        if len(self.skipped) == len(self.pairs):
-            raise InputError(f'No image is left to score: {self.skipped[0]["reason"]}.')
+            confusions, may_be_draft = self._score(file, finder)
+            if may_be_draft:
+                doubtful[file] = confusions
+            else:
+                yield file, confusions
+        if finder:
+            self._is_agreement = finder.has_only_predictions and len(self._predictors) == 1
+            self.drafts = [] if self._is_agreement else finder.names
+        yield from (item for item in doubtful.items() if item[0].name not in self.drafts)
+        if len(self.skipped) + len(self.drafts) + len(self.trained_on) == len(self.pairs):
+            changes = [f'{entry["reason"]}.' for entry in self.skipped[:1]]
+            raise InputError(' '.join(['No image is left to score.', *changes, *self.remarks()]))
 
-    def was_trained_on(self, file: ImageFile) -> bool:
+    def remarks(self) -> Iterator[str]:
+        """What a reader of the scores has to know of the labels."""
+        yield from self._labels.remarks
+        if self.trained_on:
+            yield (
+                'Left out, since a checkpoint was trained on their labels: '
+                f'{abridge(self.trained_on, 10)}. Only other images can test it.'
+            )
+        if self.drafts:
+            yield describe_drafts(self.drafts)
+        if self._is_agreement:
+            yield "All the labels are a model's masks, so this is agreement with it, not accuracy."
+
+    def _score(self, file: ImageFile, finder: DraftFinder | None) -> tuple[np.ndarray, bool]:
+        """An image's confusions, and whether its label may be a draft."""
+        from_model, count = np.array(self.space.from_model, np.int16), len(self.space.names)
+        image = self._predictors[0].reader.read(file, by_windows=True)
+        self._check_size(file, image.original_shape)
+        label, region = self._labels.files.read(self.pairs[file]), image.placement.region
+        masks = [predictor.segment(image) for predictor in self._predictors]
+        may_be_draft = bool(finder and self._labels.examine(finder, file, label, region, masks))
+        if image.empty is not None:
+            label = np.where(image.empty, NO_CLASS, label)
+        confusions = [confusion_matrix(label[region], from_model[mask], count) for mask in masks]
+        return np.stack(confusions), may_be_draft
+
+    def _was_trained_on(self, file: ImageFile) -> bool:
         """Whether ``adapt`` was given this image's label, for any of the checkpoints."""
         records = [predictor.meta.get('mmhcl') for predictor in self._predictors]
         return any(
@@ -186,11 +232,11 @@ class Scorer:
     def _check(self, file: ImageFile) -> list[WatchedFile]:
         label = self.pairs[file]
         size = read_header(file.path).upright_size if os.access(file.path, os.R_OK) else None
-        if size != self._labels.shapes[label]:
+        if size != self._labels.files.shapes[label]:
             # A header can mislead: the loader has the last word.
             self._check_size(file, self._predictors[0].reader.read(file).original_shape)
         return [WatchedFile(file.path), WatchedFile(label)]
 
     def _check_size(self, file: ImageFile, shape: Sequence[int]) -> None:
         label = self.pairs[file]
-        check_label_size(label, self._labels.shapes[label], file, shape)
+        check_label_size(label, self._labels.files.shapes[label], file, shape)

@@ -1,34 +1,22 @@
 """``--labels`` and its options, as settings of the hook that teaches."""
 
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
-
 from mmengine import Config
 
 from mmhcl.errors import InputError
 from mmhcl.hooks.teachers import build_labelled, check_same_labels
-from mmhcl.io.checkpoint import read_checkpoint
-from mmhcl.io.paths import PathLike, user_path
+from mmhcl.io.paths import absolute_path
 from mmhcl.seg.data.datasets import TargetImages
 
+from .arguments import AdaptOptions
 from .run_folder import RunFolder
+from .source import Source
 from .teaching_options import teacher_settings
 
 
-def set_labels(
-    cfg: Config,
-    labels: PathLike | None,
-    label_format: str,
-    label_map: PathLike | None,
-    config: Path,
-    source_options: Mapping[str, Any],
-) -> None:
-    """Put the options into the run's config. The user's ``config`` says how labels are read."""
+def set_labels(cfg: Config, asked: AdaptOptions, source: Source) -> None:
+    """Put the options into the run's config. The source's config says how labels are read."""
     hook = teacher_settings(cfg)
-    if labels is None:
-        if label_format != 'auto' or label_map is not None:
-            raise InputError('--label-format and --label-map say how to read --labels. Give that.')
+    if asked.labels is None:
         if hook and hook.get('labelled'):
             raise InputError('This run learns from labels. Name their folder with --labels.')
         return
@@ -37,20 +25,26 @@ def set_labels(
     hook.labelled = {
         **(hook.get('labelled') or {}),
         'type': 'LabelledImages',
-        'labels': str(user_path(labels).absolute()),
-        'label_format': label_format,
-        'label_map': label_map and str(user_path(label_map).absolute()),
-        'config': str(config),
-        'cfg_options': dict(source_options),
+        'labels': str(absolute_path(asked.labels)),
+        'label_format': asked.label_format,
+        'label_map': asked.label_map and str(absolute_path(asked.label_map)),
+        'config': str(source.config),
+        'cfg_options': dict(source.options),
     }
+    if asked.reviewed:
+        hook.labelled.reviewed = True
 
 
-def check_labels(cfg: Config, targets: TargetImages, folder: RunFolder, is_finished: bool) -> None:
+def check_labels(
+    cfg: Config, source: Source, targets: TargetImages, folder: RunFolder, resuming: bool
+) -> None:
     """Read the labels before anything is written. A finished run's must not have changed."""
     hook = teacher_settings(cfg)
     if not (hook and hook.get('labelled')):
         return
-    meta = read_checkpoint(cfg.model.source_checkpoint).meta
-    labels = build_labelled(hook.labelled).read(targets, cfg, meta)
+    labelled = build_labelled(hook.labelled)
+    folder.check_inputs([absolute_path(labelled.labels)])  # such as the run's own to_label.zip
+    labels = labelled.read(targets, cfg, source.meta, resuming=resuming)
+    is_finished = resuming and folder.adapted.exists()
     if is_finished and cfg.train_cfg.max_iters and (report := folder.read_report()):
         check_same_labels(labels, report.get('labels'), folder.path)

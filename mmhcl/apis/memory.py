@@ -24,10 +24,9 @@ from mmhcl.limits import Limits
 from mmhcl.norms import batch_norms, moments, watching_norms
 from mmhcl.seg.data.datasets import TargetImages
 from mmhcl.seg.models.recomputing import building_graph
-from mmhcl.teaching.labels import MAX_SCORES, batch_size
-from mmhcl.teaching.teacher import frozen_copy
-from mmhcl.teaching.teaching import FIT_PIXELS
-from mmhcl.teaching.tone import norm_mismatch
+from mmhcl.teaching.candidates.teacher import frozen_copy
+from mmhcl.teaching.candidates.tone import fit_batch_size, norm_mismatch
+from mmhcl.teaching.labelling.labeller import MAX_SCORES, batch_size
 from mmhcl.views import Batch, RandomCropView, TargetSample, Window
 
 META = torch.device('meta')
@@ -83,7 +82,7 @@ class Estimate:
         peak = self._held_in_training() + self.batch * self.sample.window_bytes + step
         if self.teaching and batch_norms(self.dense):
             crop = self._teachers_crop()
-            crops = min(max(FIT_PIXELS // math.prod(crop), 1), 4, limits.crops or 4)
+            crops = fit_batch_size(crop, min(limits.crops or 4, 4))
             peak = max(peak, self._held_in_teaching() + self._fit(crops, crop, recompute))
         return peak
 
@@ -96,9 +95,7 @@ class Estimate:
         if self.trains:
             found.append(self._measuring(next(sample.batches(1)), self._held_in_training()))
         for hook in self._hooks(AdaBNHook):
-            multiple = self.dense.input_multiple
-            count = 8 * hook.num_batches
-            batches = sample.whole_batches(count, multiple) if multiple else sample.batches(1, 8)
+            batches = iter(hook.renormalisation.batches(self.dense, sample))
             found.append(self._measuring(next(batches), self.weights))
         if self.teaching and self.trains:
             scale = max(self.teaching.scales) * (self.teaching.scale or 1)
@@ -123,8 +120,7 @@ class Estimate:
         return held + round(max(peak, scores) + waiting), count * math.prod(size)
 
     def _held_in_training(self) -> int:
-        has_fused_kernels = bool(batch_norms(self.dense.segmentor.backbone))
-        copies = 1 + sum(hook.count for hook in self._hooks(HistoryHook)) * (1 + has_fused_kernels)
+        copies = 1 + sum(hook.count for hook in self._hooks(HistoryHook))
         copies += 2 * len(self._hooks(RememberHook))
         if self.device.type == 'cpu':  # where these keep their copies
             copies += len(self._hooks(GuardHook | WeightAverageHook))

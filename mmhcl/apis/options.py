@@ -6,11 +6,13 @@ from typing import Any
 from mmengine import Config, ConfigDict
 from mmengine.registry import HOOKS
 
+from mmhcl import compat
 from mmhcl.errors import InputError
 from mmhcl.io.wording import cause
+from mmhcl.seg.configs.overrides import check_options
 from mmhcl.seg.configs.steps import type_name
 
-RUN_MODEL_KEYS = ('segmentor', 'method', 'view')
+RUN_MODEL_KEYS = ('segmentor', 'method', 'view', 'frozen')
 
 
 def split_options(options: Mapping[str, Any]) -> tuple[dict, dict]:
@@ -34,19 +36,26 @@ def merge_options(cfg: Config, options: Mapping[str, Any]) -> None:
         cfg.merge_from_dict({key: value for key, value in options.items() if key not in in_hooks})
         types = [type_name(hook) for hook in cfg.get('custom_hooks') or ()]
         cfg.merge_from_dict({_numbered(key, types): value for key, value in in_hooks.items()})
-    except (KeyError, TypeError, ValueError) as error:
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(f'Cannot apply --cfg-options: {cause(error)}') from error
 
 
 def apply_options(cfg: Config, options: Mapping[str, Any]) -> None:
     """Merge the options of a run, and refuse those that would set nothing."""
-    for key in options:
-        if key.split('.')[0] not in (*cfg, 'env_cfg', 'model_wrapper_cfg', 'log_level'):
-            raise InputError(f'--cfg-options {key} sets nothing. The run has {", ".join(cfg)}.')
+    allowed = [*cfg, 'env_cfg', 'model_wrapper_cfg', 'log_level']
     merge_options(cfg, options)
-    for name in ('report', 'pictures'):  # mmengine lets None turn off only its own hooks
-        if name in cfg.default_hooks and cfg.default_hooks[name] is None:
-            del cfg.default_hooks[name]
+    for name in ('model', 'train_cfg', 'train_dataloader', 'optim_wrapper', 'default_hooks'):
+        if not isinstance(cfg[name], dict):
+            raise InputError(f'The run needs its {name}, which --cfg-options made {cfg[name]!r}.')
+    check_options(cfg, options)
+    for key in options:
+        if key.split('.')[0] not in allowed:
+            raise InputError(f'--cfg-options {key} sets nothing. The run has {", ".join(allowed)}.')
+    if cfg.default_hooks.get('export', {}) is None:
+        raise InputError('default_hooks.export writes adapted.pth, so it cannot be turned off.')
+    if not isinstance(rate := (cfg.optim_wrapper.optimizer or {}).get('lr'), int | float):
+        raise InputError(f'optim_wrapper.optimizer.lr must be a number, not {rate!r}.')
+    compat.drop_unset_hooks(cfg)
     if not cfg.train_cfg.max_iters:
         cfg.param_scheduler = None
 
@@ -58,11 +67,6 @@ def hook_settings(cfg: Config, base: type) -> ConfigDict | None:
         if kind and issubclass(kind, base):
             return hook
     return None
-
-
-def check_seed(seed: int) -> None:
-    if not isinstance(seed, int) or not 0 <= seed < 2**32:
-        raise InputError(f'--seed must lie between 0 and 2**32 - 1, not {seed!r}.')
 
 
 def _numbered(key: str, types: list[str]) -> str:

@@ -12,20 +12,21 @@ from mmengine import Config
 
 from mmhcl.engine.launch import choose_device
 from mmhcl.errors import InputError
-from mmhcl.evaluation import cityscapes
-from mmhcl.io.headers import read_header
-from mmhcl.io.images import ImageFile, UnreadableImage, find_images
-from mmhcl.io.label_lookalikes import (
-    looks_like_labels,
+from mmhcl.images.finding import ImageFile, UnreadableImage, find_images
+from mmhcl.images.headers import Header, read_header
+from mmhcl.images.label_lookalikes import (
+    find_texture,
     named_like_labels,
     refuse_labels,
     warn_of_labels,
 )
-from mmhcl.io.masks import IgnoreMasks
-from mmhcl.io.outputs import check_writable, locked, mark_as_results
-from mmhcl.io.paths import real_path, user_path
+from mmhcl.images.masks import IgnoreMasks
+from mmhcl.io.outputs import check_pictures, check_writable, locked, mark_as_results
+from mmhcl.io.paths import real_path, refusing_empty_paths, user_path
 from mmhcl.io.progress import track
-from mmhcl.io.wording import warn
+from mmhcl.io.stopping import stopping_cleanly
+from mmhcl.io.wording import say, warn
+from mmhcl.labels import cityscapes
 from mmhcl.seg.benchmarks.submissions import Submission
 from mmhcl.seg.configs.label_conventions import LabelConvention
 from mmhcl.seg.data.reader import ImageReader, LoadedImage
@@ -36,6 +37,8 @@ FORMAT_VERSION = 1
 LABEL_IDS = ('dataset', 'train', 'cityscapes')
 
 
+@stopping_cleanly()
+@refusing_empty_paths
 def predict(
     config: str | os.PathLike,
     checkpoint: str | os.PathLike,
@@ -49,6 +52,7 @@ def predict(
     ignore_mask: str | os.PathLike | None = None,
     nodata: float | Sequence[float] | None = None,
     submission: str | None = None,
+    tiles: bool | None = None,
 ) -> dict[str, Any]:
     """Write ``out/masks`` and ``out/overlays``, which mirror the folders of ``images``.
 
@@ -67,6 +71,8 @@ def predict(
         nodata: The value of empty pixels, or one for each band. They get no class.
         submission: Also write ``out/submission`` for the 'acdc', 'dark-zurich' or 'cityscapes'
             test server.
+        tiles: Whether the images keep their own scale, without the test pipeline's resize. By
+            default the large ones with coordinates do.
 
     Returns:
         The ``classes`` with their ids, the files written for each of the ``images``, and the
@@ -77,8 +83,9 @@ def predict(
     ignored = None if ignore_mask is None else IgnoreMasks(ignore_mask)
     files, out = find_images(images), user_path(out)
     files = ignored.leave_out(files, images) if ignored else files
+    headers = _headers(files)
     masks, overlays, geotiffs = out / 'masks', out / 'overlays', out / 'geotiffs'
-    folders = [masks, overlays, *([geotiffs] if any(map(_is_map, files)) else [])]
+    folders = [masks, overlays, *([geotiffs] if any(h.is_map for h in headers.values()) else [])]
     entry = None if submission is None else Submission(submission, out / 'submission', files)
     folders += [entry.folder] if entry else []
     inputs = [file.path for file in files] + (ignored.check(files) if ignored else [])
@@ -87,46 +94,38 @@ def predict(
             _check_destination(folder, inputs, overwrite)
         cfg = load_stock_config(config, cfg_options)
         chosen_device = choose_device(device, training=False)
-        predictor = Predictor(cfg, checkpoint, chosen_device, ignore_mask, nodata)
+        predictor = Predictor(cfg, checkpoint, chosen_device, ignore_mask, nodata, tiles)
         ids = _ids(label_ids, cfg, predictor)
         if entry:
             entry.check_model(len(ids))
         if os.path.isdir(user_path(images)):
             _refuse_masks(files, predictor.reader)
+        _refuse_mixed_types(headers, predictor.reader)
         for folder in folders:
             if _is_among(folder, images, files):
                 mark_as_results(folder)
         # The ending keeps `evaluate`, and people, from taking label ids for train ids.
         ending = cityscapes.LABEL_IDS_ENDING if label_ids == 'cityscapes' else ''
-
-        writer, written, skipped, is_flat = ResultWriter(ids, predictor.palette), [], [], {}
-        for file, stem in track(_output_stems(files).items(), 'Predicting images'):
-            try:
-                image = predictor.reader.read(file, by_windows=True)
-            except UnreadableImage as error:
-                warn(f'{error} It is skipped.')
-                skipped.append(dict(name=file.name, reason=error.reason))
-                continue
-            is_flat[file] = looks_like_labels(image.content)
-            classes = _submit(entry, predictor, file, image) if entry else predictor.segment(image)
-            paths = dict(mask=masks / f'{stem}{ending}.png', overlay=overlays / f'{stem}.jpg')
-            writer.write_mask(paths['mask'], image, classes)
-            writer.write_overlay(paths['overlay'], image, classes)
-            if image.georeference:
-                paths['geotiff'] = geotiffs / f'{stem}{ending}.tif'
-                writer.write_geotiff(paths['geotiff'], image, classes)
-            written.append(dict(name=file.name, **{key: str(path) for key, path in paths.items()}))
-            del image, classes  # or two tiles would be in memory while the next is read
-        warn_of_labels(list(is_flat), list(is_flat.values()))
+        destinations = {
+            file: dict(
+                mask=masks / f'{stem}{ending}.png',
+                overlay=overlays / f'{stem}.jpg',
+                geotiff=geotiffs / f'{stem}{ending}.tif',
+            )
+            for file, stem in _output_stems(files).items()
+        }
+        check_pictures(*(path for paths in destinations.values() for path in paths.values()))
+        writer = ResultWriter(ids, predictor.palette)
+        written, skipped = _write_all(predictor, writer, entry, destinations)
         if not written:
             raise InputError(f'No image in {images} could be read: {skipped[0]["reason"]}.')
         packed = dict(submission=str(entry.pack())) if entry else {}
 
-    print(f'Wrote {len(written)} mask(s) to {masks} and their overlays to {overlays}.')
+    say(f'Wrote {len(written)} mask(s) to {masks} and their overlays to {overlays}.')
     if count := sum('geotiff' in paths for paths in written):
-        print(f'Wrote {count} of the masks, with their coordinates, to {geotiffs}.')
+        say(f'Wrote {count} of the masks, with their coordinates, to {geotiffs}.')
     if entry:
-        print(f'Wrote {entry.archive}, which the {submission} server takes.')
+        say(f'Wrote {entry.archive}, which the {submission} server takes.')
     if skipped:
         warn(f'Skipped as unreadable: {", ".join(one["name"] for one in skipped)}.')
     legend = [dict(id=id_, name=name) for id_, name in zip(ids, predictor.classes, strict=True)]
@@ -135,12 +134,37 @@ def predict(
     )
 
 
-def _is_map(file: ImageFile) -> bool:
-    return (
-        os.path.isfile(file.path)
-        and os.access(file.path, os.R_OK)
-        and read_header(file.path).is_map
-    )
+def _write_all(
+    predictor: Predictor,
+    writer: ResultWriter,
+    entry: Submission | None,
+    destinations: Mapping[ImageFile, dict[str, Path]],
+) -> tuple[list[dict], list[dict]]:
+    """The files written for each image, and the images that were skipped."""
+    written, skipped, textures = [], [], {}
+    for file, paths in track(destinations.items(), 'Predicting images'):
+        try:
+            image = predictor.reader.read(file, by_windows=True)
+        except UnreadableImage as error:
+            warn(f'{error} It is skipped.')
+            skipped.append(dict(name=file.name, reason=error.reason))
+            continue
+        textures[file] = find_texture(image.rows)
+        classes = _submit(entry, predictor, file, image) if entry else predictor.segment(image)
+        writer.write_mask(paths['mask'], image, classes)
+        writer.write_overlay(paths['overlay'], image, classes)
+        if image.georeference:
+            writer.write_geotiff(paths['geotiff'], image, classes)
+        kinds = [kind for kind in paths if image.georeference or kind != 'geotiff']
+        written.append(dict(name=file.name, **{kind: str(paths[kind]) for kind in kinds}))
+        del image, classes  # or two tiles would be in memory while the next is read
+    warn_of_labels(textures)
+    return written, skipped
+
+
+def _headers(files: Iterable[ImageFile]) -> dict[ImageFile, Header]:
+    readable = (f for f in files if os.path.isfile(f.path) and os.access(f.path, os.R_OK))
+    return {file: read_header(file.path) for file in readable}
 
 
 def _submit(
@@ -185,11 +209,19 @@ def _is_among(folder: Path, images: str | os.PathLike, files: Iterable[ImageFile
 
 
 def _refuse_masks(files: Sequence[ImageFile], reader: ImageReader) -> None:
-    is_flat = {}
+    textures = {}
     for file in track(named_like_labels(files), 'Checking images'):
         with suppress(UnreadableImage):  # it is named later
-            is_flat[file] = looks_like_labels(reader.read(file, by_windows=True).content)
-    refuse_labels(list(is_flat), list(is_flat.values()))
+            textures[file] = find_texture(reader.read(file, by_windows=True).rows)
+    refuse_labels(textures)
+
+
+def _refuse_mixed_types(headers: Mapping[ImageFile, Header], reader: ImageReader) -> None:
+    """Show the reader one file of each type, so that it stops before any mask is written."""
+    examples = {header.sample_type: file for file, header in headers.items() if any(header.size)}
+    for file in examples.values() if len(examples) > 1 else ():
+        with suppress(UnreadableImage):
+            reader.read(file, by_windows=True)
 
 
 def _ids(label_ids: str, cfg: Config, predictor: Predictor) -> Sequence[int]:

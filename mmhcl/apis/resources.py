@@ -12,25 +12,19 @@ from mmengine import Config
 from mmengine.dist import all_gather_object, get_world_size, is_main_process
 
 from mmhcl.engine.launch import OUT_OF_MEMORY, running
-from mmhcl.errors import InputError
+from mmhcl.errors import InputError, building_later
 from mmhcl.hooks.checkpoint import last_saved_run, saved_at
 from mmhcl.io.wording import cause, say
 from mmhcl.limits import PREPARATION, Limits, PassTooLarge
 from mmhcl.seg.data.datasets import TargetImages
 
+from .configuring import crop_size
 from .memory import Estimate
-from .plan import crop_size
 from .run_folder import RunFolder
 
 GIB = 2**30
 USABLE = 0.85  # of a budget; the rest is for kernels' work space and the allocator's gaps
 T = TypeVar('T')
-
-
-def check_max_memory(max_memory: float | None) -> None:
-    is_number = isinstance(max_memory, int | float) and not isinstance(max_memory, bool)
-    if max_memory is not None and not (is_number and 0 < max_memory < math.inf):
-        raise InputError(f'--max-memory must be a number of GiB above 0, not {max_memory!r}.')
 
 
 def plan_memory(
@@ -89,6 +83,8 @@ def train(
         own = copy.deepcopy(cfg)
         own.resume = cfg.resume or folder.is_started
         with running(own, device, quiet=True, dataset=targets) as runner:
+            # They were compared with config.py, which an upgrade may have rewritten since.
+            runner.train_loop.state_hook.compares_settings = False
             runner.train()
 
     shrinking(attempt, cfg, device, max_memory, folder)
@@ -104,7 +100,7 @@ def shrinking(
     """Call ``attempt`` until it fits, and tighten the limits in ``cfg`` each time it doesn't."""
     while True:
         try:
-            with _capped(device, max_memory):
+            with _capped(device, max_memory), building_later():
                 return attempt()
         except (InputError, torch.cuda.OutOfMemoryError) as error:
             fault = error.__cause__ if isinstance(error, InputError) else error

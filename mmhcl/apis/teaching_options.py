@@ -1,17 +1,19 @@
-"""``--prior`` and ``--scale``, as settings of the hook that teaches."""
+"""``--prior``, ``--scale`` and ``--despite-doubts``, as settings of the hook that teaches."""
 
-import os
 from pathlib import Path
 
 from mmengine import Config, ConfigDict
 from mmengine.dist import is_main_process
 from mmengine.registry import MODELS
 
+from mmhcl.engine.run_config import resolve
 from mmhcl.errors import InputError, building
-from mmhcl.hooks.teachers import TeacherHook, check_scale
+from mmhcl.hooks.teachers import TeacherHook
 from mmhcl.priors import PriorUnavailable
 from mmhcl.ranks import agreed
+from mmhcl.recipes import PRIOR
 
+from .arguments import CheckOptions
 from .options import hook_settings
 
 
@@ -20,17 +22,21 @@ def teacher_settings(cfg: Config) -> ConfigDict | None:
     return hook_settings(cfg, TeacherHook)
 
 
-def set_teaching(cfg: Config, prior: str | os.PathLike | None, scale: float | None) -> None:
+def set_teaching(cfg: Config, asked: CheckOptions) -> None:
     """Put the options that were given into the config."""
-    check_scale(scale)
+    prior, scale, despite_doubts = asked.prior, asked.scale, asked.despite_doubts
     hook, without = teacher_settings(cfg), isinstance(prior, str) and prior.lower() == 'none'
     if hook is None:
-        if scale is not None or not (prior is None or without):
-            raise InputError('--prior and --scale need a method with teachers, as the default.')
+        if scale is not None or despite_doubts or not (prior is None or without):
+            raise InputError(
+                '--prior, --scale and --despite-doubts need a method with teachers, as the default.'
+            )
         return
+    if despite_doubts:
+        hook.despite_doubts = True
     if scale is not None:
         hook.scale = float(scale)
-    present = hook.get('prior') or {}
+    present = hook.setdefault('prior', dict(PRIOR)) or {}
     if without and present.get('type', 'NoPrior') != 'NoPrior':
         hook.prior = None
     elif prior is not None and not without:
@@ -59,3 +65,4 @@ def pin_prior(cfg: Config) -> None:
     if pinned['type'] == 'NoPrior' and not prior.optional:
         raise PriorUnavailable(pinned['reason'])
     hook.prior = pinned
+    resolve(cfg)

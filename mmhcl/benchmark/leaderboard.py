@@ -14,13 +14,14 @@ from mmhcl.io.atomic import atomic_path, write_text
 from .runs import FORMAT_VERSION
 
 SOURCE = 'source'  # the method that losses are measured against
+PRIVATE = ('settings', 'inputs')  # they hold this machine's paths
 
 
 class Leaderboard:
     """Tables over results, each a dict with a ``task``, ``method``, ``seed`` and ``status``."""
 
     def __init__(self, results: Sequence[dict]) -> None:
-        self.results = [{k: v for k, v in one.items() if k != 'settings'} for one in results]
+        self.results = [{k: v for k, v in one.items() if k not in PRIVATE} for one in results]
         self.tasks = list(dict.fromkeys(result['task'] for result in results))
         self.methods = list(dict.fromkeys(result['method'] for result in results))
 

@@ -2,13 +2,14 @@
 
 import os
 import signal
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from time import monotonic
 from typing import Any
 
 from mmengine.registry import FUNCTIONS
+
+from mmhcl.io.stopping import handled
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
 #: A Ctrl-C that follows another this quickly is the same one, passed on by a wrapper.
@@ -19,10 +20,6 @@ ECHO_SECONDS = 0.2
 def deferred_signals() -> Iterator[list[int]]:
     """Yield a list that collects signals. A second Ctrl-C stops the process at once."""
     received: list[int] = []
-    if threading.current_thread() is not threading.main_thread():
-        yield received
-        return
-
     presses: list[float] = []
     # torchrun passes on what the terminal has sent already, and may be slow to.
     patience = 2 if 'TORCHELASTIC_RUN_ID' in os.environ else 1
@@ -35,12 +32,8 @@ def deferred_signals() -> Iterator[list[int]]:
                 raise KeyboardInterrupt
         received.append(number)
 
-    previous = {number: signal.signal(number, note) for number in SIGNALS}
-    try:
+    with handled(signal.SIGINT, note), handled(signal.SIGTERM, note):
         yield received
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
 
 
 @FUNCTIONS.register_module()

@@ -1,6 +1,7 @@
 """Running a config: the one path that every command trains by."""
 
 import copy
+import inspect
 import io
 import itertools
 import logging
@@ -13,16 +14,20 @@ from pathlib import Path
 import torch
 from mmengine import Config
 from mmengine.dist import init_dist, is_distributed
+from mmengine.hooks import CheckpointHook
 from mmengine.registry import RUNNERS
 from mmengine.runner import Runner
 from torch.utils.data import Dataset
 
 from mmhcl import compat
-from mmhcl.errors import InputError, building
+from mmhcl.errors import InputError, building, building_later, came_through
 from mmhcl.hooks.checkpoint import last_saved_run
 from mmhcl.io.outputs import locked, mark_as_results
 from mmhcl.io.paths import real_path, user_path
+from mmhcl.io.stopping import stopping_cleanly
 from mmhcl.io.wording import cause
+
+from .run_config import upgrade
 
 _RUN_NUMBERS = itertools.count()
 OUT_OF_MEMORY = (
@@ -102,6 +107,7 @@ def running(
     With ``quiet``, the Runner's opening pages go to the log file only. ``dataset`` is the
     config's training set, if it has been built already.
     """
+    upgrade(cfg)
     # Runners that start in the same second would otherwise share their logs.
     cfg.setdefault('experiment_name', f'{Path(cfg.filename or "run").stem}_{next(_RUN_NUMBERS)}')
     cfg.work_dir = str(user_path(cfg.work_dir))
@@ -123,16 +129,20 @@ def running(
 
     launcher = cfg.get('launcher', 'none')
     compat.keep_printable(cfg)
-    with holding(Path(cfg.work_dir), launcher), compat.default_device(device.type):
+    compat.drop_unset_hooks(cfg)
+    with (
+        stopping_cleanly(),
+        holding(Path(cfg.work_dir), launcher),
+        compat.default_device(device.type),
+    ):
         if _is_first_rank(launcher):  # the visualiser draws pictures here
             mark_as_results(Path(cfg.work_dir))
         try:
             runner = _build_quietly(cfg) if quiet else _build(cfg)
             if dataset is not None:
                 compat.set_training_set(runner, dataset)
-                with building('train_cfg'):
-                    runner.train_loop  # noqa: B018 (it is built on first use)
-            yield runner
+            with building_later():
+                yield runner
         except torch.cuda.OutOfMemoryError as error:
             raise InputError(OUT_OF_MEMORY) from error
 
@@ -143,12 +153,42 @@ def _is_first_rank(launcher: str) -> bool:
 
 
 def _build(cfg: Config) -> Runner:
-    with building('the run'):
+    with building('the run'), _naming_backends():
         runner = RUNNERS.build(cfg) if 'runner_type' in cfg else Runner.from_cfg(cfg)
+    compat.name_faulty_parts(runner)
     if cfg.get('optim_wrapper'):
         with building(f'optim_wrapper={cfg.optim_wrapper}'):
             runner.optim_wrapper = runner.build_optim_wrapper(runner.optim_wrapper)
+    _check_passed_on(runner)
     return runner
+
+
+def _check_passed_on(runner: Runner) -> None:
+    """These parts take any key, and pass it to a function in the middle of the run."""
+    if settings := getattr(runner.optim_wrapper, 'clip_grad_kwargs', None):
+        with building('optim_wrapper.clip_grad'):
+            inspect.signature(runner.optim_wrapper.clip_func).bind([], **settings)
+    if isinstance(settings := (runner.cfg.get('train_cfg') or {}).get('compile'), dict):
+        with building('train_cfg.compile'):
+            inspect.signature(torch.compile).bind_partial(**settings)
+    for hook in runner.hooks:
+        if type(hook) is CheckpointHook:
+            with building('CheckpointHook'):
+                inspect.signature(runner.save_checkpoint).bind_partial(**hook.args)
+
+
+@contextmanager
+def _naming_backends() -> Iterator[None]:
+    """A tracker's client fails with errors of its own, such as for a missing login."""
+    try:
+        yield
+    except Exception as error:
+        if not came_through(error, 'build_visualizer', 'add_config'):
+            raise
+        raise InputError(
+            f"The config's visualizer can't start: {cause(error)}. Mend that, or do without its "
+            'back ends: --cfg-options visualizer.vis_backends=[]'
+        ) from error
 
 
 def _build_quietly(cfg: Config) -> Runner:

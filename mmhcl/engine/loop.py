@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from mmengine import Config
 from mmengine.dist import all_gather_object, all_reduce, get_dist_info
-from mmengine.hooks import EarlyStoppingHook
 from mmengine.logging import print_log
 from mmengine.model import is_model_wrapper
 from mmengine.optim import AmpOptimWrapper
@@ -19,22 +18,28 @@ from torch import Tensor
 
 from mmhcl import compat
 from mmhcl.errors import InputError, building
-from mmhcl.hooks.adabn import FinalStatisticsHook
 from mmhcl.hooks.checkpoint import LABELLED_FILE, RunStateHook, SaveLabelsHook, save_run
+from mmhcl.hooks.student import StudentBeginsHook, StudentStepsHook
 from mmhcl.io.changes import ChangedInput
 from mmhcl.io.paths import PathLike, real_path
 from mmhcl.io.progress import above_bars, track
+from mmhcl.io.stopping import stopping_cleanly
 from mmhcl.limits import LABELLED, PREPARATION, Limits
 from mmhcl.norms import batch_norms
+from mmhcl.seg.configs.overrides import check_placement
 from mmhcl.seg.configs.reading import image_pipeline
 from mmhcl.seg.data.datasets import TargetImages
-from mmhcl.seg.models.adaptive import AdaptiveSegmentor
+from mmhcl.seg.models.freezing import at_rate_zero
 from mmhcl.seg.models.recomputing import building_graph
-from mmhcl.state import RunState
+from mmhcl.student import Student
+from mmhcl.student.segmentor import AdaptiveSegmentor
+from mmhcl.student.state import RunState
 from mmhcl.views import TargetSample
 
+from .inheritance import follow_source
 from .interrupts import deferred_signals
 from .speedups import Speedups
+from .validation import check_validation
 from .workers import collate_windows
 from .wrappers import BFloat16OptimWrapper
 
@@ -51,7 +56,7 @@ class AdaptLoop(BaseLoop):
     Args:
         max_iters: How many batches to train on. With 0, only the hooks act.
         val_interval: Run the config's validation this often, for curves only. By default it is
-            dropped, because an inherited validation set is source data.
+            dropped, and the source's own validation set is refused.
         memory: Settings of :class:`Limits`. The first hold from the start, and each later one
             from the iteration that it names as ``begin``.
         compile: Whether steps run the backbone through ``torch.compile``, or its arguments.
@@ -59,6 +64,7 @@ class AdaptLoop(BaseLoop):
             though the model that is trained doesn't.
     """
 
+    @stopping_cleanly()
     def __init__(
         self,
         runner: Runner,
@@ -71,7 +77,14 @@ class AdaptLoop(BaseLoop):
     ) -> None:
         model = runner.model.module if is_model_wrapper(runner.model) else runner.model
         _check_setup(runner, model, max_iters)
+        if val_interval is None:
+            compat.drop_validation(runner)
+        else:
+            check_validation(runner, val_interval)
         self.model: AdaptiveSegmentor = model
+        follow_source(runner.cfg, model)
+        for weight in at_rate_zero(model, runner.cfg.get('optim_wrapper')):
+            weight.requires_grad_(False)  # hooks train too, with optimisers of their own
         dataset = dataloader['dataset']
         if isinstance(dataset, dict):
             resumed = runner.cfg.get('load_from') if compat.is_resuming(runner) else None
@@ -88,20 +101,18 @@ class AdaptLoop(BaseLoop):
         self.max_iters, self.max_epochs = max_iters, 1
         self.val_interval = val_interval
         self._iter = self._epoch = 0  # the Runner writes these on resume
-        dataset, device = self.dataloader.dataset, next(self.model.parameters()).device
         batch = (self.dataloader.batch_size or 1) * runner.world_size
-        sample = TargetSample(dataset, self.model.view, batch, runner.seed, device)
-        self.state = RunState(self.model, sample, max_iters, batch)
+        self.state = RunState(self.model, self._draw_sample(batch), max_iters, batch)
+        self.student = Student(self.state)
         self._non_finite = 0
         self.memory, self.compile, self.history_amp = memory, compile, history_amp
         self._full_crop = self.model.view.crop_size
         self.speedups = Speedups(self.model, runner)
-        if val_interval is None:
-            compat.drop_validation(runner)
-        runner.register_hook(RunStateHook())
+        self.state_hook = RunStateHook()
+        runner.register_hook(self.state_hook)
         runner.register_hook(SaveLabelsHook())
-        if self.model.method.batch_statistics:
-            runner.register_hook(FinalStatisticsHook())
+        runner.register_hook(StudentBeginsHook())
+        runner.register_hook(StudentStepsHook())
 
     @property
     def iter(self) -> int:
@@ -120,8 +131,12 @@ class AdaptLoop(BaseLoop):
     def stop_training(self, stopped: bool) -> None:
         self.state.stopped = stopped
 
+    @stopping_cleanly()
     def run(self) -> Any:
         runner = self.runner
+        self.state.optimizer = runner.optim_wrapper
+        if runner.seed != self.state.sample.seed:  # resuming has brought back the run's own
+            self.state.sample = self._draw_sample(self.state.batch_size)
         self.limit(self._beginning())
         self.model.eval()
         self.model.dense.probe(next(self.state.sample.batches(1, size=1)).images)
@@ -130,7 +145,7 @@ class AdaptLoop(BaseLoop):
         runner.call_hook('before_train')
         self.limit(self._iter)
         if (limits := self.model.dense.limits) != Limits():
-            self._note(f'To save memory, the run {limits}.')
+            self.state.findings.note(f'To save memory, the run {limits}.')
         runner.call_hook('before_train_epoch')
 
         self.dataloader.sampler.indices = self.state.windows
@@ -139,15 +154,22 @@ class AdaptLoop(BaseLoop):
         if not self.state.moves_statistics:
             self.model.dense.frozen_norms.update(batch_norms(self.model))
         runner.model.train()
-        if self._iter < self.max_iters and not self.stop_training:
+        has_steps = self._iter < self.max_iters and not self.stop_training
+        if has_steps:
             self._try_speedups()
-            self._train()
-
-        runner.model.eval()
-        self.limit(self._iter)
-        runner.call_hook('after_train_epoch')
+        with deferred_signals() as signals:  # until the last checkpoint is written
+            if has_steps:
+                self._train(signals)
+            runner.model.eval()
+            self.limit(self._iter)
+            runner.call_hook('after_train_epoch')
+            self._exit_if_asked(signals)
         runner.call_hook('after_train')
         return runner.model
+
+    def _draw_sample(self, batch_size: int) -> TargetSample:
+        dataset, device = self.dataloader.dataset, next(self.model.parameters()).device
+        return TargetSample(dataset, self.model.view, batch_size, self.runner.seed, device)
 
     def _beginning(self) -> int:
         if not compat.is_resuming(self.runner):
@@ -155,13 +177,9 @@ class AdaptLoop(BaseLoop):
         is_preparing = str(self.runner.cfg.get('load_from')).endswith(LABELLED_FILE)
         return LABELLED if is_preparing else self._iter
 
-    def _train(self) -> None:
+    def _train(self, signals: list[int]) -> None:
         runner = self.runner
-        with (
-            deferred_signals() as signals,
-            compat.iterating(self.dataloader) as batches,
-            above_bars(runner.logger),
-        ):
+        with compat.iterating(self.dataloader) as batches, above_bars(runner.logger):
             for _ in track(range(self._iter, self.max_iters), 'Training'):
                 self.run_iter(self._next_batch(batches))
                 if self.val_interval and self._iter % self.val_interval == 0:
@@ -225,7 +243,7 @@ class AdaptLoop(BaseLoop):
         size = min(self.dataloader.batch_size or 1, self.model.dense.limits.crops or 2**31)
         images = next(self.state.sample.batches(1, size)).images
         for note in self.speedups.try_out(images, mixed, self.compile, self.history_amp):
-            self._note(note)
+            self.state.findings.note(note)
         optimizer = self.runner.optim_wrapper.optimizer
         compat.fuse_adam(optimizer)
         # A fused optimiser needs its state to lie as the weights do, which a stored one may not.
@@ -233,10 +251,6 @@ class AdaptLoop(BaseLoop):
             for key, value in state.items():
                 if torch.is_tensor(value) and value.ndim == 4 and value.shape == parameter.shape:
                     state[key] = torch.empty_like(parameter, dtype=value.dtype).copy_(value)
-
-    def _note(self, note: str) -> None:
-        if note not in self.state.findings.reasons:  # a resumed run may have it already
-            self.state.findings.note(note)
 
     def _next_batch(self, batches: Iterator[dict]) -> dict:
         """If any rank has lost an image, all save the run and stop."""
@@ -336,14 +350,8 @@ def _check_setup(runner: Runner, model: Any, max_iters: int) -> None:
             f'load_from={runner.cfg.load_from!r} would overwrite model.source_checkpoint. '
             'Set load_from = None.'
         )
+    check_placement(runner.cfg)
     source = real_path(model.source_checkpoint)
     is_an_output = source.match('iter_*.pth') or source.name in ('adapted.pth', LABELLED_FILE)
     if is_an_output and source.parent == real_path(runner.work_dir):
         raise InputError(f'The run could overwrite its source {source}. Use another work_dir.')
-    labels_are_read = runner.cfg.get('train_cfg', {}).get('val_interval') is not None
-    for hook in runner.hooks if labels_are_read else ():
-        if getattr(hook, 'save_best', None) or isinstance(hook, EarlyStoppingHook):
-            raise InputError(
-                f'{type(hook).__name__} would let labels choose the checkpoint. '
-                'Remove save_best and early stopping.'
-            )

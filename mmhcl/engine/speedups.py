@@ -11,12 +11,11 @@ from torch import Tensor, nn
 
 from mmhcl import compat
 from mmhcl.history import HistoricalModel
-from mmhcl.history.fusing import fused_forwards
 from mmhcl.io.wording import cause, tell
 from mmhcl.prediction import Prediction
-from mmhcl.seg.models.adaptive import AdaptiveSegmentor
-from mmhcl.seg.models.dense import LAYOUT_TOLERANCE, deviation, same_draws
+from mmhcl.seg.models.dense import deviation, same_draws
 from mmhcl.seg.models.recomputing import building_graph, replacing_forwards
+from mmhcl.student.segmentor import AdaptiveSegmentor
 
 # Of the logits' size. bfloat16 rounds a deep model's by a few percent; a wrong kernel misses all.
 TOLERANCE = 0.15
@@ -29,7 +28,7 @@ class Speedups:
         self.model, self.runner = model, runner
         self.device = next(model.parameters()).device
         self.may_autocast = True
-        self.forwards: dict[nn.Module, Callable] = {}  # compiled, fused or in bfloat16
+        self.forwards: dict[nn.Module, Callable] = {}  # compiled, or in bfloat16
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
@@ -55,28 +54,19 @@ class Speedups:
             if fault := self._fault(images, plain, {} if compile is True else compile):
                 self.forwards = {}
                 notes.append(f'The run went on without compiling, since that {fault}.')
-        if not self.forwards:  # the compiler does its own fusing
-            rounds = history_amp and not mixed and images.is_cpu and compat.cpu_has_bfloat16()
-            for past in self.model.history.values():
-                self._quicken(past, images[:1], rounds)
+        if history_amp and not (mixed or self.forwards) and images.is_cpu:
+            for past in self.model.history.values() if compat.cpu_has_bfloat16() else ():
+                rounded = {past.module: partial(_in_bfloat16, past.module.forward)}
+                if self._agrees(past, images[:1], rounded):  # it takes no gradient to spoil
+                    self.forwards |= rounded
         return notes
 
-    def _quicken(self, past: HistoricalModel, images: Tensor, rounds: bool) -> None:
-        """History takes no gradient, so it can be fused, and bears more rounding."""
-        with same_draws(self.device):
-            fused = fused_forwards(past.module, images, self.model.dense.memory_format)
-        if fused and self._agrees(past, images, fused, LAYOUT_TOLERANCE):
-            self.forwards |= fused
-        rounded = {past.module: partial(_in_bfloat16, past.module.forward)}
-        if rounds and self._agrees(past, images, self.forwards | rounded, TOLERANCE):
-            self.forwards |= rounded
-
-    def _agrees(self, past: HistoricalModel, images: Tensor, forwards: dict, within: float) -> bool:
+    def _agrees(self, past: HistoricalModel, images: Tensor, forwards: dict) -> bool:
         with same_draws(self.device):
             plain = past(images)
         try:
             with same_draws(self.device), replacing_forwards(forwards):
-                return max(map(deviation, past(images), plain)) <= within
+                return max(map(deviation, past(images), plain)) <= TOLERANCE
         except torch.cuda.OutOfMemoryError:
             raise
         except (RuntimeError, TypeError, ValueError):  # as from an operator that lacks bfloat16

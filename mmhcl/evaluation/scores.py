@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mmhcl.evaluation.label_space import NO_CLASS
+from mmhcl.labels.label_space import NO_CLASS
 
 _CHUNK = 1 << 22  # pixels counted at once, which bounds the temporaries of a large tile
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from mmhcl.evaluation import scores
 from mmhcl.evaluation.bootstrap import CONFIDENCE, MIN_IMAGES, paired_difference
-from mmhcl.evaluation.label_space import LabelSpace
+from mmhcl.labels.label_space import LabelSpace
 
 _MEANS = dict(mIoU=scores.mean_iou, mIoU_present=scores.mean_iou_present)
 

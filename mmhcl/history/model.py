@@ -51,10 +51,7 @@ class HistoricalModel:
     @torch.no_grad()
     def move_towards(self, model: nn.Module, fraction: float) -> None:
         """Move weights and statistics ``fraction`` of the way to ``model``'s, in one fused call."""
-        tensors = _tensors(self.module)
-        torch._foreach_lerp_(tensors, _tensors(model), fraction)
-        for tensor in tensors:  # FusedConv goes by versions, which CUDA's fused call may not count
-            torch.autograd.graph.increment_version(tensor)
+        torch._foreach_lerp_(_tensors(self.module), _tensors(model), fraction)
 
 
 def _contiguous_tokens(_: nn.Module, args: tuple, kwargs: dict) -> tuple[tuple, dict]:

@@ -12,24 +12,31 @@ from mmengine.runner import Runner
 
 from mmhcl import compat
 from mmhcl.errors import InputError
-from mmhcl.findings import Findings
 from mmhcl.io.atomic import atomic_path, write_text
+from mmhcl.io.settings import find_change, flatten
+from mmhcl.io.stopping import finishing
 from mmhcl.limits import LABELLED
 from mmhcl.seg.configs.classes import class_info
-from mmhcl.state import RunState
+from mmhcl.seg.configs.reading import image_pipeline
+from mmhcl.student.state import RunState
+from mmhcl.teaching.findings import Findings
 
 from .base import StatefulHook
 
 LABELLED_FILE = 'labelled.pth'
+#: The parts of a config that decide the weights.
+TRAINING = ('model', 'train_dataloader', 'train_cfg', 'optim_wrapper', 'param_scheduler')
 
 
 class RunStateHook(StatefulHook):
-    """Ties checkpoints to their source model and images. ``AdaptLoop`` registers it."""
+    """Ties checkpoints to their source model, images and settings. ``AdaptLoop`` registers it."""
 
     priority = 'HIGHEST'
 
     def __init__(self) -> None:
         super().__init__('run')
+        self.compares_settings = True
+        self._settings: dict[str, str] = {}
 
     def start(self, runner: Runner) -> None:
         run = RunState.of(runner)
@@ -39,6 +46,7 @@ class RunStateHook(StatefulHook):
         cfg = Config({**runner.cfg, 'train_dataloader': known})
         model.class_info = class_info(cfg, model.source_meta, model.dense.segmentor)
         runner.visualizer.dataset_meta = run.model.class_info
+        self._settings = _settings(runner)
 
     def resume(self, runner: Runner, state: dict) -> None:
         self.start(runner)
@@ -48,6 +56,12 @@ class RunStateHook(StatefulHook):
                     f'Cannot resume the run in {runner.work_dir}: its {key} differed. '
                     'Restore that, or start afresh in another folder.'
                 )
+        before = state.get('settings', self._settings)
+        if self.compares_settings and (change := find_change(before, self._settings)):
+            raise InputError(
+                f'Cannot resume the run in {runner.work_dir}: {change}. '
+                'Give the same settings, or start afresh in another folder.'
+            )
         run = RunState.of(runner)
         run.steps, run.stopped = state['steps'], state['stop_training']
         run.findings = Findings(**state['findings'])
@@ -57,6 +71,7 @@ class RunStateHook(StatefulHook):
         run = RunState.of(runner)
         return dict(
             identity=self._identity(runner),
+            settings=self._settings,
             steps=run.steps,
             stop_training=run.stopped,
             findings=asdict(run.findings),
@@ -77,6 +92,17 @@ class RunStateHook(StatefulHook):
         super().before_save_checkpoint(runner, checkpoint)
         checkpoint['meta']['dataset_meta'] = RunState.of(runner).model.class_info
         compat.make_loadable(checkpoint)
+
+
+def _settings(runner: Runner) -> dict[str, str]:
+    cfg = runner.cfg
+    settings = {key: cfg.get(key) for key in (*TRAINING, 'custom_hooks', 'auto_scale_lr')}
+    # Without one in the config, the Runner has drawn a seed, or taken the checkpoint's.
+    seed = (cfg.get('randomness') or {}).get('seed')
+    settings['randomness'] = dict(seed=runner.seed if seed is None else seed)
+    if 'pipeline' not in cfg.train_dataloader.dataset:
+        settings['test_pipeline'] = image_pipeline(cfg)
+    return flatten(settings)
 
 
 class SaveLabelsHook(Hook):
@@ -150,10 +176,11 @@ def save_run(runner: Runner, iteration: int) -> Path:
     """Save the run as it is after ``iteration`` iterations, then point ``--resume`` at it."""
     path = Path(runner.work_dir, LABELLED_FILE if iteration < 0 else f'iter_{iteration}.pth')
     if is_main_process():
-        with atomic_path(path) as scratch:
-            meta = dict(iter=max(iteration, 0))
-            runner.save_checkpoint(runner.work_dir, scratch.name, meta=meta, by_epoch=False)
-        write_text(path.with_name('last_checkpoint'), str(path))
+        with finishing():
+            with atomic_path(path) as scratch:
+                meta = dict(iter=max(iteration, 0))
+                runner.save_checkpoint(runner.work_dir, scratch.name, meta=meta, by_epoch=False)
+            write_text(path.with_name('last_checkpoint'), str(path))
     barrier()
     return path
 

@@ -6,16 +6,13 @@ from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 from mmengine.runner import Runner
 
-from mmhcl.io.atomic import atomic_path
 from mmhcl.io.checkpoint import file_sha256
 from mmhcl.io.paths import user_path
-from mmhcl.remembering import looks_record
-from mmhcl.report.changes import have_same_weights
-from mmhcl.state import RunState
-from mmhcl.teaching import doubts
+from mmhcl.io.seals import check_replaceable, sealed_path
+from mmhcl.student.remembering.looks import has_sites
+from mmhcl.student.state import RunState
+from mmhcl.teaching.decision import doubts
 from mmhcl.version import __version__
-
-from .remember import RememberHook
 
 FORMAT_VERSION = 1
 
@@ -23,6 +20,8 @@ FORMAT_VERSION = 1
 @HOOKS.register_module()
 class ExportHook(Hook):
     """Writes ``adapted.pth``: the stock model's weights, the source's meta, and no history.
+
+    The file gets its name only once a fresh model has loaded it, and predicts as the run's does.
 
     Args:
         out_dir: Where to write; the work directory by default.
@@ -33,6 +32,9 @@ class ExportHook(Hook):
     def __init__(self, out_dir: str | None = None) -> None:
         self.out_dir = out_dir
 
+    def before_run(self, runner: Runner) -> None:
+        check_replaceable(user_path(self.out_dir or runner.work_dir) / 'adapted.pth', 'weights')
+
     def after_train(self, runner: Runner) -> None:
         if is_main_process():
             self._export(runner)
@@ -40,7 +42,7 @@ class ExportHook(Hook):
 
     def _export(self, runner: Runner) -> None:
         run = RunState.of(runner)
-        changed = not have_same_weights(run.model.dense, run.model.load_source())
+        changed = not run.is_source()
         record = dict(
             format_version=FORMAT_VERSION,
             version=__version__,
@@ -49,7 +51,9 @@ class ExportHook(Hook):
             adapted=changed or bool(doubts.of_source(run.model.source_meta)),
         )
         meta = run.model.source_meta
-        record.update(_old_sites(runner, meta, changed))
+        if not changed and has_sites(meta):  # training without remembering voids them
+            record['sites'] = meta['mmhcl']['sites']
+        record.update(run.record)
         if labelled := _labelled_images(run, changed):
             record['labelled_images'] = labelled
         dataset_meta = meta['dataset_meta'] if isinstance(meta.get('dataset_meta'), dict) else {}
@@ -58,22 +62,11 @@ class ExportHook(Hook):
             state_dict={key: v.cpu().contiguous() for key, v in run.model.state_dict().items()},
         )
         path = user_path(self.out_dir or runner.work_dir) / 'adapted.pth'
-        with atomic_path(path) as scratch, open(scratch, 'wb') as file:
-            torch.save(checkpoint, file)
+        with sealed_path(path, 'weights') as scratch:
+            with open(scratch, 'wb') as file:
+                torch.save(checkpoint, file)
+            run.model.check_export(scratch, next(run.sample.batches(1, size=1)).images)
         runner.logger.info(f'Wrote {path}')
-
-
-def _old_sites(runner: Runner, meta: dict, changed: bool) -> dict:
-    """The looks of the sites that the weights serve. Training without remembering voids them."""
-    hook = next((hook for hook in runner.hooks if isinstance(hook, RememberHook)), None)
-    record: dict = {}
-    if hook and hook.fingerprint:
-        record['old_images_fingerprint'] = hook.fingerprint
-    if changed and hook:
-        record['sites'] = looks_record(hook.looks)
-    elif not changed and isinstance(meta.get('mmhcl'), dict) and 'sites' in meta['mmhcl']:
-        record['sites'] = meta['mmhcl']['sites']
-    return record
 
 
 def _labelled_images(run: RunState, changed: bool) -> list[str]:

@@ -11,8 +11,8 @@ from mmengine.runner.checkpoint import weights_to_cpu
 from mmhcl import compat
 from mmhcl.errors import InputError
 from mmhcl.history import HistoricalModel
-from mmhcl.seg.models.adaptive import AdaptiveSegmentor
-from mmhcl.state import RunState
+from mmhcl.student.segmentor import AdaptiveSegmentor
+from mmhcl.student.state import RunState
 
 from .base import StatefulHook
 

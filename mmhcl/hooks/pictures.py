@@ -9,9 +9,11 @@ from mmengine.registry import HOOKS
 from mmengine.runner import Runner
 
 from mmhcl import compat
-from mmhcl.report.changes import predict_classes
-from mmhcl.report.pictures import Thumbnail
-from mmhcl.state import RunState
+from mmhcl.student.changes import predict_classes
+from mmhcl.student.state import RunState
+from mmhcl.views.pictures import Thumbnail
+
+PICTURES = 4
 
 
 @HOOKS.register_module()
@@ -27,7 +29,7 @@ class LivePicturesHook(Hook):
 
     priority = 'LOW'  # after the guard, which may step back
 
-    def __init__(self, interval: int = 100, num_windows: int = 4) -> None:
+    def __init__(self, interval: int = 100, num_windows: int = PICTURES) -> None:
         if interval < 1:
             raise ValueError(f'interval must be 1 or more, not {interval}')
         self.interval = interval
@@ -63,4 +65,4 @@ class LivePicturesHook(Hook):
             thumbnail, now = Thumbnail(window), predict_classes(run.model.dense, window)
             painted = [thumbnail.painted(thumbnail.fit(one), palette) for one in (before, now)]
             rgb = np.hstack([thumbnail.picture, *painted])[..., ::-1].copy()
-            runner.visualizer.add_image(f'prediction_{number}', rgb, iteration)
+            compat.add_picture(runner.visualizer, f'prediction_{number}', rgb, iteration)

@@ -1,6 +1,5 @@
 """The report that ends a run."""
 
-import json
 from pathlib import Path
 
 from mmengine.dist import master_only
@@ -8,14 +7,16 @@ from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 from mmengine.runner import Runner
 
-from mmhcl.io.atomic import write_text
-from mmhcl.io.progress import track
-from mmhcl.report.changes import Change, have_same_weights
+from mmhcl.io.outputs import write_json
+from mmhcl.io.paths import user_path
+from mmhcl.io.seals import check_replaceable, write_sealed
+from mmhcl.io.wording import tell
 from mmhcl.report.choices import choose_examples
-from mmhcl.report.command import evaluate_command, labels_folder
+from mmhcl.report.command import LABELS_FOLDER, EvaluateCommand
 from mmhcl.report.page import render_page
 from mmhcl.report.record import build_record
-from mmhcl.state import RunState
+from mmhcl.student.changes import COMPARED_WINDOWS
+from mmhcl.student.state import RunState
 
 from .export import ExportHook
 from .teachers import TeacherHook
@@ -39,7 +40,7 @@ class ReportHook(Hook):
         self,
         out_dir: str | None = None,
         images: bool = True,
-        num_windows: int = 48,
+        num_windows: int = COMPARED_WINDOWS,
         config: str | None = None,
         cfg_options: dict | None = None,
     ) -> None:
@@ -51,43 +52,37 @@ class ReportHook(Hook):
         self.config = config
         self.cfg_options = cfg_options or {}
 
+    def before_run(self, runner: Runner) -> None:
+        for name, kind in (('report.html', 'page'), ('report.json', 'report')):
+            check_replaceable(user_path(self.out_dir or runner.work_dir) / name, kind)
+
     @master_only
     def after_train(self, runner: Runner) -> None:
         run = RunState.of(runner)
-        source, dataset = run.model.load_source(), run.sample.dataset
-        kept_source = have_same_weights(run.model.dense, source)
-        result = source if kept_source else run.model.dense
-        num_classes = len(run.model.class_info['classes'])
-        indices = run.sample.order()[: self.num_windows]
-        changes = [
-            Change.of(window, dataset.name(window.index), source, result, num_classes)
-            for window in track(run.sample.windows(indices), 'Writing the report', len(indices))
-        ]
+        kept_source, changes = run.is_source(), run.changes(self.num_windows)
         examples = choose_examples(changes) if self.images else {}
         record = build_record(runner, kept_source, changes, examples)
 
-        path = Path(self.out_dir or runner.work_dir) / 'report.html'
-        write_text(path.with_suffix('.json'), json.dumps(record, indent=2) + '\n')
-        write_text(path, render_page(record, examples, self._check(runner, record)))
+        path = user_path(self.out_dir or runner.work_dir) / 'report.html'
+        write_json(path.with_suffix('.json'), record, 'report')
+        command = self._command(runner, path.parent, kept_source)
+        check = dict(folder=LABELS_FOLDER, command=command.from_the_report())
+        write_sealed(path, render_page(record, examples, check), 'page')
         runner.logger.info(f'Wrote {path}')
+        tell(f'To check the result with a few labels: {command.anywhere()}')
 
-    def _check(self, runner: Runner, record: dict) -> dict[str, str]:
-        """The folder for a few labels, and the command that scores the result on them."""
+    def _command(self, runner: Runner, folder: Path, kept_source: bool) -> EvaluateCommand:
+        """The one that scores the result on a few labels."""
         exports = [hook.out_dir for hook in runner.hooks if isinstance(hook, ExportHook)]
-        adapted = Path(next(filter(None, exports), runner.work_dir), 'adapted.pth')
-        source = None if record['verdict'] == 'kept_source' else record['source']['checkpoint']
-        config, dataset = self.config or runner.cfg.filename, runner.cfg.train_dataloader.dataset
-        command = evaluate_command(
-            config, self.cfg_options, adapted, source, dataset, _label_options(runner)
+        command = EvaluateCommand(
+            folder=folder,
+            config=self.config or runner.cfg.filename,
+            cfg_options=self.cfg_options,
+            adapted=Path(next(filter(None, exports), runner.work_dir), 'adapted.pth'),
+            source=None if kept_source else RunState.of(runner).model.source_checkpoint,
+            dataset=runner.cfg.train_dataloader.dataset,
         )
-        return dict(folder=labels_folder(adapted), command=command)
-
-
-def _label_options(runner: Runner) -> list[str]:
-    """The flags by which the run read its labels, if it had any."""
-    words = []
-    for hook in runner.hooks:
-        if isinstance(hook, TeacherHook) and (labelled := hook.labelled):
-            words += ['--label-format', labelled.label_format]
-            words += ['--label-map', str(labelled.label_map)] if labelled.label_map else []
-    return words
+        for hook in runner.hooks:
+            if isinstance(hook, TeacherHook) and (labelled := hook.labelled):
+                command.label_format, command.label_map = labelled.label_format, labelled.label_map
+        return command

@@ -7,11 +7,14 @@ from mmengine.registry import DATASETS, HOOKS, MODELS
 from mmengine.runner import Runner
 
 from mmhcl.errors import InputError, building
-from mmhcl.seg.data.labelled import LabelledImages
-from mmhcl.state import RunState
+from mmhcl.recipes import PRIOR, RULE
+from mmhcl.student.new_classes import check_rows
+from mmhcl.student.state import RunState
 from mmhcl.teaching import Supervision, Teaching
-from mmhcl.teaching.user_labels import UserLabels
-from mmhcl.views import RandomCropView
+from mmhcl.teaching.guidance.labelled import LabelledImages
+from mmhcl.teaching.guidance.user_labels import UserLabels
+from mmhcl.teaching.plan import Policy
+from mmhcl.views import source_view
 
 from .base import StatefulHook
 
@@ -21,7 +24,7 @@ TEACHERS = (
     dict(restore='inputs', norm_amount=0.0),
     dict(restore='inputs', norm_amount=1.0),
 )
-SIGNALS = (dict(type='SteadinessSignal'), dict(type='CertaintySignal'))
+SIGNALS = tuple(dict(type=f'{name}Signal') for name in ('Steadiness', 'Certainty', 'Coherence'))
 REFINER = dict(type='ProbeRefiner')
 
 
@@ -32,22 +35,25 @@ class TeacherHook(StatefulHook):
     Args:
         teachers: Configs of the candidates, each a :class:`SourceTeacher` by default.
         min_support: The points, of all signals together, that a candidate must gain over the
-            source. With None, every candidate teaches.
+            source. With None, every candidate teaches, despite any doubt.
         scales: The scales that labels are averaged over, mirrored too if the model's view flips.
         balance: Probabilities are divided by their class's share to this power, which keeps
             rare and thin classes alive.
         num_batches: How many batches of four crops the candidates are fitted and judged on.
-        view: Settings of the :class:`RandomCropView` that cuts those crops; by default the
-            model's. They should be the source's in training, or a change of scale or of framing
-            passes for a shift.
+        view: The ``crop_size`` and ``scale_range`` of those crops; by default the model's. They
+            should be the source's in training, or a change of scale or of framing passes for a
+            shift.
         signals: Configs of the :class:`Signal` classes that judge the candidates.
-        rule: Config of what decides from their evidence: a :class:`SupportRule`, the default, or
-            a :class:`BurdenRule`.
+        rule: Config of what decides from their evidence: a :class:`BurdenRule`.
         prior: Config of a :class:`Prior`, or None.
         refiner: Config of what improves the labels where there is a prior, or None.
         scale: The factor that brings the images to the source's scale. With None, it is searched.
         labelled: Config of the :class:`LabelledImages` among the run's. Without it, no label is
             read.
+        moves_statistics: Whether the student takes the target's norm statistics; by default if
+            its teachers have them.
+        despite_doubts: Whether to train although the images seem to show another subject, and to
+            hand over a model that has lost a class.
     """
 
     priority = 'VERY_HIGH'  # while the model is still the source
@@ -62,28 +68,33 @@ class TeacherHook(StatefulHook):
         num_batches: int = 12,
         view: dict | None = None,
         signals: Sequence[dict] = SIGNALS,
-        rule: dict | None = None,
-        prior: dict | None = None,
+        rule: dict = RULE,
+        prior: dict | None = PRIOR,
         refiner: dict | None = REFINER,
-        scale: float | None = 1.0,
+        scale: float | None = None,
         labelled: dict | None = None,
+        moves_statistics: bool | None = None,
+        despite_doubts: bool = False,
     ) -> None:
         super().__init__()
         check_scale(scale)
         self.labelled = build_labelled(labelled) if labelled else None
         self.teaching = Teaching(
             teachers=teachers,
-            min_support=min_support,
+            policy=Policy(MODELS.build(rule), min_support, moves_statistics, despite_doubts),
             scales=scales,
             balance=balance,
             num_batches=num_batches,
-            view=RandomCropView(**view) if view else None,
+            view=source_view(view),
             signals=[MODELS.build(signal) for signal in signals],
-            rule=MODELS.build(rule or dict(type='SupportRule')),
             prior=prior,
             refiner=refiner,
             scale=scale,
         )
+
+    def before_train(self, runner: Runner) -> None:
+        RunState.of(runner).heeds_doubts = self.teaching.policy.heeds_doubts
+        super().before_train(runner)
 
     def start(self, runner: Runner) -> None:
         run = RunState.of(runner)
@@ -91,27 +102,31 @@ class TeacherHook(StatefulHook):
             run.findings.note('With no iterations nothing is taught, so the source is kept.')
             run.supervise(None)
             return
+        if run.model.added:
+            check_rows(run)
         # Labelling may cost as much as training, whose steps are each three forward passes.
         budget = 3 * math.prod(run.model.view.crop_size) * run.max_iters * run.batch_size
-        labels = self._read_labels(runner)
-        run.supervise(self.teaching(run.model.dense, run.sample, budget, run.findings, labels))
+        model, labels = run.model, self._read_labels(runner)
+        inputs = model.dense, run.sample, model.class_info['classes']
+        run.supervise(self.teaching(*inputs, budget, run.findings, labels))
 
     def resume(self, runner: Runner, state: dict) -> None:
         run, has_labels = RunState.of(runner), state.get('maps')
         if run.max_iters:
-            check_same_labels(self._read_labels(runner), run.findings.labels, runner.work_dir)
+            labels = self._read_labels(runner, resuming=True)
+            check_same_labels(labels, run.findings.labels, runner.work_dir)
         run.supervise(Supervision.from_state_dict(state, run.sample.device) if has_labels else None)
 
     def state(self, runner: Runner) -> dict:
         supervision = RunState.of(runner).supervision
         return supervision.state_dict() if supervision else {}
 
-    def _read_labels(self, runner: Runner) -> UserLabels | None:
+    def _read_labels(self, runner: Runner, resuming: bool = False) -> UserLabels | None:
         if self.labelled is None:
             return None
         run = RunState.of(runner)
         model = run.model.source_meta, run.model.dense.segmentor
-        return self.labelled.read(run.sample.dataset, runner.cfg, *model)
+        return self.labelled.read(run.sample.dataset, runner.cfg, *model, resuming)
 
 
 def build_labelled(config: dict) -> LabelledImages:

@@ -3,8 +3,9 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import filterfalse
 from typing import Any
 
 import torch
@@ -18,6 +19,8 @@ from mmhcl.io.wording import abridge, cause
 _WEIGHT_KEYS = ('state_dict', 'model', 'model_state_dict')
 # What DistributedDataParallel and torch.compile put before every key.
 _WRAPPER_PREFIX = re.compile(r'^(module\.|_orig_mod\.)+')
+# What they, FSDP and activation checkpointing put into the keys of a part that they wrap.
+_WRAPPERS = ('module', '_orig_mod', '_fsdp_wrapped_module', '_checkpoint_wrapped_module')
 
 
 @dataclass
@@ -30,7 +33,7 @@ class Checkpoint:
 
 def read_checkpoint(path: str | os.PathLike) -> Checkpoint:
     """Read an mmengine checkpoint, a bare state dict or a safetensors file."""
-    content = _read_file(path)
+    content = read_file(path)
     if not isinstance(content, dict):
         content = {}
     weights = next((content[k] for k in _WEIGHT_KEYS if isinstance(content.get(k), dict)), content)
@@ -47,23 +50,41 @@ def read_checkpoint(path: str | os.PathLike) -> Checkpoint:
     return Checkpoint(tensors, _plain(meta) if isinstance(meta, dict) else {})
 
 
-def load_strictly(model: nn.Module, path: str | os.PathLike) -> dict:
-    """Load every weight of ``model`` from ``path``, and return the checkpoint's meta."""
-    checkpoint = read_checkpoint(path)
-    given, own = checkpoint.state_dict, model.state_dict()
+def load_strictly(
+    model: nn.Module,
+    path: str | os.PathLike,
+    find_missing: Callable[[tuple[str, ...]], Mapping[str, torch.Tensor]] | None = None,
+    convert: Callable[[Checkpoint, Mapping[str, torch.Tensor]], Checkpoint] | None = None,
+) -> dict:
+    """Load every weight of ``model`` from ``path``, and return the checkpoint's meta.
+
+    ``find_missing`` is asked for the keys that an otherwise fitting file lacks. ``convert`` may
+    first fit the checkpoint to the model's weights.
+    """
+    checkpoint, own = read_checkpoint(path), model.state_dict()
+    checkpoint.state_dict = _under_own_names(checkpoint.state_dict, own)
+    checkpoint = convert(checkpoint, own) if convert else checkpoint
+    given = checkpoint.state_dict
     misshapen = [key for key in given if key in own and given[key].shape != own[key].shape]
     fitting = {key: value for key, value in given.items() if key not in misshapen}
-    broken = [key for key in fitting if key in own and _is_broken(given[key], own[key])]
+    fitting |= {key: own[key] for key in fitting if key in own and _is_spoilt(key, given, own)}
+    broken = [key for key in fitting if key in own and _is_broken(fitting[key].cpu(), own[key])]
     if broken:
         raise InputError(
             f'The checkpoint {path} has NaN or infinite values in {abridge(broken)}. '
             'Its training diverged, or it overflowed when it was saved in half precision.'
         )
 
-    # Modules may rename the keys of older versions as they load, so let them judge.
-    missing, unexpected = model.load_state_dict(fitting, strict=False)
-    missing = [key for key in missing if key not in misshapen and not _is_counter(key)]
-    unexpected = [key for key in unexpected if not _is_counter(key)]
+    missing, unexpected = _load(model, fitting)
+    missing = [key for key in missing if key not in misshapen]
+    if find_missing and missing and not unexpected and not misshapen:
+        try:
+            found = find_missing(tuple(missing))
+        except InputError as error:
+            raise InputError(f'The checkpoint {path} lacks {abridge(missing)}. {error}') from error
+        for key, value in found.items():
+            own[key].copy_(value)
+        missing = [key for key in missing if key not in found]
     shapes = [
         f'{key} is {tuple(given[key].shape)} in the file, {tuple(own[key].shape)} in the model'
         for key in misshapen
@@ -72,7 +93,8 @@ def load_strictly(model: nn.Module, path: str | os.PathLike) -> dict:
     if any(faults.values()):
         lines = [f'  {fault}: {abridge(keys)}' for fault, keys in faults.items() if keys]
         heading = f"The checkpoint {path} does not fit the config's model."
-        raise InputError('\n'.join([heading, *lines, _advice(missing, unexpected, misshapen)]))
+        advice = _advice(missing, unexpected, misshapen, checkpoint.meta.get('mmhcl'))
+        raise InputError('\n'.join([heading, *lines, advice]))
     return checkpoint.meta
 
 
@@ -85,7 +107,8 @@ def file_sha256(path: str | os.PathLike) -> str:
     return digest.hexdigest()
 
 
-def _read_file(path: str | os.PathLike) -> Any:
+def read_file(path: str | os.PathLike) -> Any:
+    """All that a checkpoint holds, with placeholders for objects that are not trusted."""
     if '://' in str(path):
         raise InputError(f'The checkpoint {path} is an address. Download it and give the file.')
     path = user_path(path)
@@ -129,6 +152,49 @@ def _plain(value: Any, depth: int = 0) -> Any:
     return value if isinstance(value, str | int | float) else None
 
 
+def _under_own_names(given: dict[str, torch.Tensor], own: Mapping) -> dict[str, torch.Tensor]:
+    """Either side may have wrapped a part that the other has not."""
+
+    def unwrapped(key: str) -> tuple[str, ...]:
+        return tuple(name for name in key.split('.') if name not in _WRAPPERS)
+
+    absent = {unwrapped(key): key for key in own if key not in given}
+    return {
+        key if key in own else absent.pop(unwrapped(key), key): value
+        for key, value in given.items()
+    }
+
+
+def _load(model: nn.Module, weights: dict[str, torch.Tensor]) -> tuple[list[str], list[str]]:
+    """Load what is there, and return the missing and the unexpected keys.
+
+    Modules may rename the keys of older versions as they load, so they are left to judge. But some
+    keep quiet about weights that they didn't get, which shows only in that nothing wrote to them.
+    """
+
+    def marks() -> dict[str, tuple]:
+        state = model.state_dict().items()
+        return {key: (one.data_ptr(), one._version) for key, one in state if torch.is_tensor(one)}
+
+    before = marks()
+    missing, unexpected = model.load_state_dict(weights, strict=False)
+    unwritten = [k for k, mark in marks().items() if mark == before.get(k) and k not in weights]
+    if dict(model.named_parameters()).keys() & unwritten:  # a buffer alone may well be a constant
+        missing = list(dict.fromkeys([*unwritten, *missing]))
+    return list(filterfalse(_is_counter, missing)), list(filterfalse(_is_counter, unexpected))
+
+
+def _is_spoilt(key: str, given: Mapping, own: Mapping) -> bool:
+    """Whether it is a counter, an index table or a mask that a cast to 16 bits couldn't hold."""
+    saved, built = given[key], own[key]
+    if not saved.is_floating_point() or saved.dtype == built.dtype:
+        return False
+    if _is_counter(key):
+        return not saved.isfinite().all()
+    is_weight = built.is_floating_point() and saved.isfinite().all()
+    return not is_weight and torch.equal(built.to(saved), saved)
+
+
 def _is_broken(given: torch.Tensor, own: torch.Tensor) -> bool:
     # An attention mask is built with infinities, and rightly keeps them.
     wrong = ~given.isfinite()
@@ -139,7 +205,9 @@ def _is_counter(key: str) -> bool:
     return key.endswith('num_batches_tracked')
 
 
-def _advice(missing: list[str], unexpected: list[str], misshapen: Iterable[str]) -> str:
+def _advice(missing: list[str], unexpected: list[str], misshapen: list[str], record: Any) -> str:
+    if misshapen and isinstance(record, dict) and record.get('added_classes'):
+        return 'It was given new classes. Its config is the adapted.py that was written beside it.'
     if missing:
         prefixes = [key.removesuffix(missing[0]) for key in unexpected if key.endswith(missing[0])]
         if prefixes:

@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from mmhcl.errors import InputError
+from mmhcl.io.wording import fold
 
 MAX_BYTES = 250_000
 MAX_DEPTH = 8
@@ -17,13 +18,13 @@ MAX_DIGITS = 18
 _TOO_DEEP = f'it is nested more than {MAX_DEPTH} deep, which is the limit.'
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, limit: int = MAX_BYTES) -> str:
     """The text of a file in UTF-8, 16 or 32."""
     try:
         with open(path, 'rb') as file:
-            data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise InputError(f'it is larger than the limit of {MAX_BYTES:,} bytes.')
+            data = file.read(limit + 1)
+        if len(data) > limit:
+            raise InputError(f'it is larger than the limit of {limit:,} bytes.')
         return data.decode(json.detect_encoding(data)).replace('\N{NO-BREAK SPACE}', ' ')
     except OSError as error:
         raise InputError(f'cannot read it ({error.strerror}).') from None
@@ -72,9 +73,20 @@ def unique_keys(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
     return mapping
 
 
+def whole_number(value: Any) -> int | None:
+    """The integer that a value or its text stands for, as 7, '07' and '7.0' do."""
+    match = re.fullmatch(r'([+-]?[0-9]{1,18})(\.0{1,2})?', str(value).strip())
+    return int(match[1]) if match else None
+
+
 class _TextLoader(yaml.BaseLoader):
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         return unique_keys(self.construct_pairs(node, deep=True))
+
+
+def plain(name: str) -> str:
+    """A name or a key without its case, and with spaces for ``_`` and ``-``."""
+    return fold(re.sub('[_-]', ' ', name))
 
 
 def _check_extent(document: Any) -> None:

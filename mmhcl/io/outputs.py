@@ -1,17 +1,20 @@
-"""Output folders: one writer at a time, and never taken for input."""
+"""Outputs: one writer at a time, in place of nothing else, and never taken for input."""
 
+import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 from filelock import FileLock, Timeout
 
 from mmhcl.errors import InputError
-from mmhcl.io.atomic import atomic_path, write_text
-from mmhcl.io.paths import PathLike, real_path
+from mmhcl.io.atomic import write_text
+from mmhcl.io.paths import PathLike, real_path, user_path
+from mmhcl.io.seals import check_replaceable, sealed_path, write_sealed
 
 #: The file that keeps a folder of results out of any search for images from above it.
 RESULTS_MARK = '.mmhcl-results'
@@ -31,8 +34,25 @@ def write_image(path: Path, pixels: np.ndarray) -> None:
 
 def write_bytes(path: Path, data: bytes) -> None:
     """Write one of ``predict``'s files, whole or not at all."""
-    with atomic_path(path, advice='Free some space, and run again with --overwrite.') as scratch:
+    advice = 'Free some space, and run again with --overwrite.'
+    with sealed_path(path, _picture_kind(path), advice=advice) as scratch:
         scratch.write_bytes(data)
+
+
+def check_pictures(*paths: Path) -> None:
+    """Stop if writing these would lose something, such as a mask that has been corrected."""
+    for path in paths:
+        check_replaceable(path, _picture_kind(path))
+
+
+def _picture_kind(path: Path) -> str:
+    return 'png' if path.suffix == '.png' else 'picture'
+
+
+def write_json(path: Path, result: dict[str, Any], kind: str) -> None:
+    """Write a result, and give it the ``checksum`` that the file has."""
+    write_sealed(path, json.dumps(result, indent=2, allow_nan=False) + '\n', kind)
+    result['checksum'] = json.loads(path.read_bytes())['checksum']
 
 
 def check_writable(folder: Path) -> None:
@@ -69,22 +89,22 @@ def locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def check_json_destination(path: Path, key: str, inputs: Sequence[PathLike | None]) -> None:
-    """Stop unless ``--json`` names a new file, or an earlier result, which has this ``key``."""
-    if os.path.isdir(path):
-        raise InputError(f'{path} is a folder; --json needs the name of a file.')
-    if real_path(path) in {real_path(one) for one in inputs if one is not None}:
-        raise InputError(f'{path} is one of the inputs; give --json another name.')
-    # That covers every image, label and base config, whether this run reads it or not.
-    if os.path.isfile(path) and os.path.getsize(path) and not _has_key(path, key):
-        raise InputError(
-            f'{path} exists and holds no earlier result, so it may be one of the inputs. '
-            'Give --json another name.'
-        )
-    check_writable(path.parent)
+def check_destinations(
+    outputs: Mapping[str, PathLike | None], inputs: Sequence[PathLike | None]
+) -> None:
+    """Stop unless each output, by its kind, is a file of its own that would replace nothing."""
+    given = {kind: user_path(path) for kind, path in outputs.items() if path is not None}
+    for kind, path in given.items():
+        if os.path.isdir(path):
+            raise InputError(f'{path} is a folder. Give the name of a file to write.')
+        if real_path(path) in {real_path(one) for one in inputs if one is not None}:
+            raise InputError(f'{path} is one of the inputs. Write elsewhere.')
+        if any(_folded(path).is_relative_to(_folded(given[k])) for k in given if k != kind):
+            raise InputError(f'Two outputs would be written to {path}. Give each its own name.')
+        check_writable(path.parent)
+        check_replaceable(path, kind)
 
 
-def _has_key(path: Path, key: str) -> bool:
-    with open(path, 'rb') as file:
-        start = file.read(1 << 14)
-    return start.lstrip().startswith(b'{') and f'"{key}"'.encode() in start
+def _folded(path: Path) -> Path:
+    """Some file systems ignore case."""
+    return Path(str(real_path(path)).casefold())

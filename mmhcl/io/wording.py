@@ -2,9 +2,15 @@
 
 import logging
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
 
 from tqdm import tqdm
+
+from mmhcl.errors import InputError
+
+_SHOWN: dict[Path, object] = {}  # what each temporary path stands for
 
 
 def abridge(names: Iterable[str], limit: int = 5) -> str:
@@ -35,10 +41,31 @@ def cause(error: BaseException) -> str:
     return f'{type(error).__name__} {text}'.strip()
 
 
+@contextmanager
+def renaming(shown: Mapping[Path, object]) -> Iterator[None]:
+    """Have errors and the log name the user's files, in place of temporary ones made of them."""
+    _SHOWN.update(shown)
+    try:
+        yield
+    except InputError as error:
+        error.args = (_renamed(str(error)),)
+        raise
+    finally:
+        for path in shown:
+            del _SHOWN[path]
+
+
+def _renamed(message: str) -> str:
+    for path, shown in reversed(_SHOWN.items()):  # a later one may be made of an earlier one
+        message = message.replace(str(path), str(shown))
+    return message
+
+
 def tell(message: str, level: int = logging.INFO) -> None:
     """Log a message, even one that quotes a file name in no valid encoding."""
     from mmengine.logging import print_log  # here, because its logger imports torch
 
+    message = _renamed(message)
     with tqdm.external_write_mode(nolock=True):  # above a progress bar, not through it
         print_log(message.encode(errors='backslashreplace').decode(), logger='current', level=level)
 
@@ -48,7 +75,7 @@ def say(message: str) -> None:
     from mmengine.dist import is_main_process
 
     if is_main_process():
-        print(message.encode(errors='backslashreplace').decode(), flush=True)
+        print(_renamed(message).encode(errors='backslashreplace').decode(), flush=True)
 
 
 def warn(message: str) -> None:

@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 from .utils import full_precision, masked_mean
 
+RELIABILITY = dict(type='ClampedReliability')
+
 
 @MODELS.register_module()
 class ClassContrastLoss(nn.Module):
@@ -16,6 +18,7 @@ class ClassContrastLoss(nn.Module):
         temperature: t in the equation.
         loss_weight: A factor on the result.
         reliability: Config of the module that gives r from a historical model's logits.
+            With None, r is 1.
         num_places: How many places of a batch a method samples for this loss.
     """
 
@@ -23,14 +26,14 @@ class ClassContrastLoss(nn.Module):
         self,
         temperature: float = 0.07,
         loss_weight: float = 0.1,
-        reliability: dict | None = None,
+        reliability: dict | None = RELIABILITY,
         num_places: int = 1024,
     ) -> None:
         super().__init__()
         if temperature <= 0 or num_places < 2:
             raise ValueError('temperature must be positive, and num_places at least 2')
         self.temperature, self.loss_weight, self.num_places = temperature, loss_weight, num_places
-        self.reliability = MODELS.build(reliability or dict(type='ClampedReliability'))
+        self.reliability = MODELS.build(reliability or dict(type='UniformReliability'))
 
     def forward(self, queries: Tensor, keys: Tensor, labels: Tensor, reliability: Tensor) -> Tensor:
         """Compute the loss.

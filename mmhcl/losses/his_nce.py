@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 from .utils import full_precision, masked_mean
 
+RELIABILITY = dict(type='EntropyReliability')
+
 
 @MODELS.register_module()
 class HisNCELoss(nn.Module):
@@ -16,6 +18,7 @@ class HisNCELoss(nn.Module):
         temperature: t in the equation.
         loss_weight: A factor on the result.
         reliability: Config of the module that gives r from a historical model's logits.
+            With None, r is 1.
         num_places: How many places of a batch a method samples for this loss.
     """
 
@@ -23,7 +26,7 @@ class HisNCELoss(nn.Module):
         self,
         temperature: float = 0.07,
         loss_weight: float = 1.0,
-        reliability: dict | None = None,
+        reliability: dict | None = RELIABILITY,
         num_places: int = 256,
     ) -> None:
         super().__init__()
@@ -33,7 +36,7 @@ class HisNCELoss(nn.Module):
             raise ValueError(f'num_places must be at least 2, not {num_places}')
         self.temperature = temperature
         self.loss_weight = loss_weight
-        self.reliability = MODELS.build(reliability or dict(type='EntropyReliability'))
+        self.reliability = MODELS.build(reliability or dict(type='UniformReliability'))
         self.num_places = num_places
 
     def forward(self, queries: Tensor, keys: Tensor, reliability: Tensor | None = None) -> Tensor:

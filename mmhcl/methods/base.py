@@ -83,6 +83,18 @@ class Method(nn.Module):
         current = model(self.augment(batch) if self.augment else batch.images)
 
         terms = self.objective(model, current, past, batch)
+        return terms | self.optional_terms(model, current, past, batch, contrasted)
+
+    def optional_terms(
+        self,
+        model: DenseModel,
+        current: Prediction,
+        past: Sequence[Prediction],
+        batch: Batch,
+        contrasted: int,
+    ) -> dict[str, Tensor]:
+        """HisNCE on the first ``contrasted`` crops, and the losses on the labels."""
+        terms = {}
         if contrasted:
             now, *then = (one.first(contrasted) for one in (current, *past))
             crops = batch.first(contrasted)

@@ -17,6 +17,9 @@ from mmhcl.views import Batch
 
 from .base import Method
 from .places import PlaceSample
+from .targets import TEACHER_LABELS
+
+CONTRAST = dict(type='ClassContrastLoss')
 
 
 @METHODS.register_module()
@@ -26,21 +29,23 @@ class ReferenceHCL(Method):
     It needs a ``TeacherHook``, and historical models named ``ema`` and ``snapshot``.
 
     Args:
-        contrast: Config of the :class:`ClassContrastLoss`.
+        contrast: Config of the :class:`ClassContrastLoss`, or None.
         channels: The width of the projector that the contrasted features pass through. It is
             trained, and is no part of the result.
         in_channels: The width of those features; by default that of the classifier's input.
+        labels: As for :class:`Method`.
     """
 
     def __init__(
         self,
-        contrast: dict | None = None,
+        contrast: dict | None = CONTRAST,
         channels: int = 256,
         in_channels: int | None = None,
+        labels: dict | None = TEACHER_LABELS,
         **kwargs: Any,
     ) -> None:
-        super().__init__(labels=dict(type='TeacherLabels'), **kwargs)
-        self.contrast = MODELS.build({'type': 'ClassContrastLoss', **(contrast or {})})
+        super().__init__(labels=labels, **kwargs)
+        self.contrast = None if contrast is None else MODELS.build({**CONTRAST, **contrast})
         self.channels, self.in_channels = channels, in_channels
 
     def freeze(self, model: DenseModel) -> None:
@@ -67,15 +72,21 @@ class ReferenceHCL(Method):
         weights = (-divergence(snapshot.logits, ema.logits)).exp()
         weights = model.resize(weights[:, None], labels.shape[1:])[:, 0]
         losses = F.cross_entropy(logits, labels, reduction='none')
-        return dict(
+        terms = dict(
             loss_labels=masked_mean(weights * losses, valid),
             consistency=masked_mean(weights, valid),
-            loss_contrast=self._contrast(current, ema, labels, batch),
         )
+        if self.contrast:
+            terms['loss_contrast'] = self._contrast(current, ema, labels, batch)
+        if self.hisnce or self.hisst or self.dice_loss:
+            contrasted = self.count_contrasted(batch) if self.hisnce else 0
+            terms = self.optional_terms(model, current, [ema, snapshot], batch, contrasted) | terms
+        return terms
 
     def _contrast(
         self, current: Prediction, past: Prediction, labels: Tensor, batch: Batch
     ) -> Tensor:
+        assert self.contrast is not None
         if (width := current.features.shape[1]) != self.in_channels:
             raise InputError(f'The model has {width} features. Set model.method.in_channels.')
         pick = PlaceSample(batch, current.features.shape[2:], self.contrast.num_places)

@@ -15,6 +15,9 @@ from mmhcl.prediction import Prediction
 from mmhcl.seg.models.dense import DenseModel
 from mmhcl.views import Batch
 
+TEACHER_LABELS = dict(type='TeacherLabels')
+LABEL_REFERENCE = dict(type='LabelReference')
+
 
 class Targets(NamedTuple):
     """The current model's logits and their labels, on one grid."""

@@ -2,36 +2,45 @@
 
 from typing import Any
 
+from mmhcl.recipes import TAUGHT
 from mmhcl.registry import METHODS
 from mmhcl.views import Batch
 
 from .base import Method
+from .targets import LABEL_REFERENCE, TEACHER_LABELS
 
 
 @METHODS.register_module()
 class TaughtHCL(Method):
     """HCL with :class:`TeacherLabels`, which are HisST's history too.
 
-    HisNCE contrasts with the models of the history hooks on one crop of a batch, which holds
-    enough places at a fraction of the cost.
+    HisNCE, which needs a history hook and so is off unless given, runs on one crop of a batch.
+    That holds enough places at a fraction of the cost.
 
     Args:
         mix: Config of a view that mixes the crops and their labels, or None.
-        dice: As for :class:`Method`.
+        dice, labels, hisst_reference, hisst, augment: As for :class:`Method`.
         hisnce_probability: The part of the batches that HisNCE runs on. Each costs a forward
             pass of history.
     """
 
     def __init__(
         self,
-        mix: dict | None = None,
-        dice: dict | None = None,
-        hisnce_probability: float = 1.0,
+        mix: dict | None = TAUGHT['mix'],
+        dice: dict | None = TAUGHT['dice'],
+        hisnce_probability: float = TAUGHT['hisnce_probability'],
+        labels: dict | None = TEACHER_LABELS,
+        hisst_reference: dict | None = LABEL_REFERENCE,
+        hisst: dict | None = TAUGHT['hisst'],
+        augment: dict | None = TAUGHT['augment'],
         **kwargs: Any,
     ) -> None:
-        kwargs.setdefault('labels', dict(type='TeacherLabels', mix=mix))
-        kwargs.setdefault('hisst_reference', dict(type='LabelReference'))
-        super().__init__(dice=dice, **kwargs)
+        if mix is not None:
+            if labels is None or labels.get('type') == 'OwnLabels':
+                raise ValueError("mix needs teachers' labels. Set mix=None too.")
+            labels = {**labels, 'mix': labels.get('mix') or mix}
+        kwargs.update(hisst=hisst, augment=augment, dice=dice)
+        super().__init__(labels=labels, hisst_reference=hisst_reference, **kwargs)
         self.hisnce_probability = hisnce_probability
 
     def count_contrasted(self, batch: Batch) -> int:

@@ -19,6 +19,8 @@ from mmhcl.views import Window
 from .base import Prior, PriorUnavailable
 
 FILES = ('config.json', 'model.safetensors')  # neither can hold code
+# The decision was measured with these very weights.
+REVISIONS = {'facebook/dinov2-small': 'ed25f3a31f01632728cabb09d1542f84ab7b0056'}
 CLASSES = dict(dinov2='Dinov2', dinov2_with_registers='Dinov2WithRegisters')
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 PIXELS_PER_PATCH, MIN_PATCHES = 128, 256
@@ -31,7 +33,7 @@ class DINOv2Prior(Prior):
 
     Args:
         name: A Hugging Face name, or a folder with ``config.json`` and ``model.safetensors``.
-        revision: The commit to take from the hub.
+        revision: The commit to take from the hub: by default a pinned one, or else the latest.
         max_patches: The most patches that a window is cut into.
         optional: Whether a run goes on without it where it can't be had.
     """
@@ -43,7 +45,7 @@ class DINOv2Prior(Prior):
         max_patches: int = 1024,
         optional: bool = False,
     ) -> None:
-        self.name, self.revision = name, revision
+        self.name, self.revision = name, revision or REVISIONS.get(name)
         self.max_patches, self.optional = max_patches, optional
 
     def __str__(self) -> str:

@@ -1,17 +1,17 @@
 """Which windows to show, and which images to label."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
-from .changes import Change, changed_share
+from mmhcl.student.changes import Change, changed_share
 
 SUGGESTIONS = 10
 
 
 def choose_examples(changes: Sequence[Change], count: int = 4) -> dict[str, list[Change]]:
     """The windows nearest to the median change, and those of the rest that changed most."""
-    changes = _with_content(changes)
+    changes = with_content(changes)
     shares = np.array([changed_share(change.areas) for change in changes])
     by_distance = np.argsort(abs(shares - np.median(shares)), kind='stable').tolist()
     if not shares.any():
@@ -25,15 +25,14 @@ def choose_examples(changes: Sequence[Change], count: int = 4) -> dict[str, list
 
 
 def suggest_images(
-    changes: Sequence[Change], count: int = SUGGESTIONS, labelled: Collection[str] = ()
+    names: Iterable[str], labelled: Collection[str] = (), count: int = SUGGESTIONS
 ) -> list[str]:
-    """The first images of a random sample that aren't blank or ``labelled``.
+    """The first images of a random sample of windows that aren't ``labelled``.
 
     No cleverer choice that was tried tested or taught better: see docs/labels.md.
     """
-    names = dict.fromkeys(change.name for change in _with_content(changes))
-    return [name for name in names if name not in labelled][:count]
+    return [name for name in dict.fromkeys(names) if name not in labelled][:count]
 
 
-def _with_content(changes: Sequence[Change]) -> Sequence[Change]:
+def with_content(changes: Sequence[Change]) -> Sequence[Change]:
     return [change for change in changes if not change.is_blank] or changes

@@ -11,10 +11,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from mmhcl.evaluation.drawing import visible
 from mmhcl.io.config_text import config_text
+from mmhcl.student.changes import Change, changed_share
+from mmhcl.views.pictures import data_uri
 
-from .changes import Change, changed_share
 from .charts import Chart
-from .pictures import data_uri
 
 
 def render_page(
@@ -49,10 +49,6 @@ def render_page(
         record,
         kept=kept,
         check=check,
-        doubts=record.get('doubts', ()),  # the first release's reports lack these
-        prior=record.get('prior'),
-        labels=record.get('labels'),
-        remembered=record.get('remembered'),
         galleries=galleries,
         classes_by_size=by_size,
         charts={name: Chart(points) for name, points in record['curves'].items()},

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from mmengine.runner import Runner
 
-from mmhcl.state import RunState
-from mmhcl.teaching import doubts
+from mmhcl.student.changes import Change, changed_share, class_shares, comparable_shares
+from mmhcl.student.state import RunState
+from mmhcl.teaching.decision import doubts
 from mmhcl.version import __version__
 
-from .changes import Change, changed_share
-from .choices import suggest_images
+from .choices import suggest_images, with_content
+from .paths import absolute_paths, by_name
 
 FORMAT_VERSION = 1
 UNCHECKED = (
@@ -33,7 +34,7 @@ def build_record(
     changes: Sequence[Change],
     examples: Mapping[str, Sequence[Change]],
 ) -> dict[str, Any]:
-    """Plain values only. Shares are in percent."""
+    """Plain values only, with files by their names. Shares are in percent."""
     run = RunState.of(runner)
     model, dataset, findings = run.model, run.sample.dataset, run.findings
     reasons = list(findings.reasons)
@@ -42,17 +43,18 @@ def build_record(
     elif not findings.checked:
         reasons.insert(0, UNCHECKED)
     areas = np.sum([change.areas for change in changes], 0)
-    shares = 100 * areas[1:] / max(areas[1].sum(), 1)
+    shares = class_shares(changes)
     names, palette = model.class_info['classes'], model.class_info['palette']
-    moved = doubts.of_shares(names, *shares)
+    moved = doubts.of_shares(names, *comparable_shares(changes, model.added))
     again = [] if findings.remembered else doubts.of_source(model.source_meta)
+    labelled = (findings.labels or {}).get('images', ())
     record = dict(
         format_version=FORMAT_VERSION,
         verdict='kept_source' if kept_source else 'adapted',
         checked=findings.checked,
         reasons=reasons,
-        doubts=[*again, *findings.doubts, *moved],
-        course=findings.course,
+        doubts=list(dict.fromkeys([*again, *findings.doubts, *moved])),
+        course='keep' if kept_source and findings.course else findings.course,
         scale=findings.scale,
         prior=findings.prior,
         labels=findings.labels,
@@ -66,9 +68,7 @@ def build_record(
             kind: [dict(name=one.name, changed=changed_share(one.areas)) for one in chosen]
             for kind, chosen in examples.items()
         },
-        suggested_images=suggest_images(
-            changes, labelled=(findings.labels or {}).get('images', ())
-        ),
+        suggested_images=suggest_images((one.name for one in with_content(changes)), labelled),
         curves=findings.curves,
         teachers=findings.teachers,
         evidence=findings.evidence,
@@ -79,7 +79,14 @@ def build_record(
         settings=_settings(runner.cfg),
         images=dict(used=[file.name for file in dataset.files], skipped=dataset.skipped),
     )
-    return _plain(record)
+    return by_name(_plain(record), _paths(record, dataset))
+
+
+def _paths(record: Mapping[str, Any], dataset: Any) -> set[str]:
+    """The run's inputs, and the folders of its images, which a list file may have anywhere."""
+    folders = {file.path.absolute().parents[file.name.count('/')] for file in dataset.files}
+    given = [record[key] for key in ('source', 'settings', 'prior')]
+    return set(absolute_paths([given, list(folders)]))
 
 
 def _versions() -> dict[str, str]:

@@ -1,9 +1,9 @@
 """From the source and unlabelled images to labels worth training on. It needs no Runner."""
 
-from .refinement import ProbeRefiner
-from .signals import Glance, Signal
+from .candidates.teacher import SourceTeacher
+from .evidence.signals import Glance, Signal
+from .labelling.refinement import ProbeRefiner
+from .pipeline import Teaching
 from .supervision import Supervision
-from .teacher import SourceTeacher
-from .teaching import Teaching
 
 __all__ = ['Glance', 'ProbeRefiner', 'Signal', 'SourceTeacher', 'Supervision', 'Teaching']

@@ -1,12 +1,12 @@
 """How the images differ from the source's, in words."""
 
-from .decision import BurdenRule, Decision
-from .evidence import Evidence
+from .decision.rule import BurdenRule
+from .plan import Plan
 
 
-def describe_shift(evidence: Evidence, decision: Decision) -> tuple[bool, list[str]]:
-    """Whether anything has shifted, and a sentence for each thing that has."""
-    rule, found = BurdenRule(), []
+def describe_shift(plan: Plan, rule: BurdenRule) -> tuple[bool, list[str]]:
+    """Whether anything has shifted, by the rule's thresholds, and a sentence for each thing."""
+    evidence, found = plan.evidence, []
     if evidence.blank > evidence.windows / 2:
         return True, ['Most of the images show nothing.']
     if evidence.upside_down >= rule.upside_down:
@@ -21,7 +21,7 @@ def describe_shift(evidence: Evidence, decision: Decision) -> tuple[bool, list[s
             'The look differs: correcting brightness, contrast, colour and sharpness removes '
             f'{1 - least / own:.0%} of the mismatch with what the model remembers.'
         )
-    elif decision.course == 'bold' and decision.teachers != (0,):
+    elif plan.course == 'bold' and plan.teachers != (0,):
         found.append('The look differs: the model does better once that is corrected.')
     if least >= rule.shift or (own >= rule.shift and not found):
         found.append('The content differs, as with other textures or another mix of classes.')

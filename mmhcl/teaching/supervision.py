@@ -12,7 +12,7 @@ from torch import Tensor
 
 from mmhcl.views import Batch, Window
 
-from .teacher import Look
+from .candidates.teacher import Look
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Supervision:
     def cut(self, batch: Batch) -> Tensor:
         """The (N, H, W) labels of a batch's crops."""
         maps = [self.of(window)[None] for window in batch.windows]
-        return batch.cut(maps, batch.valid.shape[1:], 'nearest')[:, 0].long()
+        return batch.swap_classes(batch.cut(maps, batch.valid.shape[1:], 'nearest')[:, 0].long())
 
 
 def compress(labels: Tensor) -> Tensor:

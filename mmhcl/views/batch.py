@@ -12,6 +12,8 @@ from torch import Tensor
 
 from mmhcl.evaluation.drawing import to_picture
 
+from .mirror import Mirror
+
 
 @dataclass
 class Window:
@@ -48,6 +50,7 @@ class Batch:
     windows: Sequence[Window]
     placement: Tensor  # (N, 2, 3) affine maps from each crop into its window
     rngs: Sequence[np.random.Generator]  # each crop's own source of random draws
+    mirror: Mirror | None = None  # None if the model must see no mirror image
     labels: Tensor | None = None  # (N, H, W), where teachers have made them
     shares: Tensor | None = None  # (C,) each class's share of all those labels
 
@@ -58,11 +61,19 @@ class Batch:
     def first(self, count: int = 1) -> Batch:
         """A batch of the first crops alone, without labels."""
         parts = self.images, self.valid, self.windows, self.placement, self.rngs
-        return Batch(*(part[:count] for part in parts))  # type: ignore[arg-type]
+        return Batch(*(part[:count] for part in parts), self.mirror)  # type: ignore[arg-type, call-arg]
 
     def cut(self, maps: Sequence[Tensor], size: Sequence[int], mode: str = 'bilinear') -> Tensor:
         """Cut each crop's area, at ``size``, from a (C, h, w) map of its whole window."""
         return resample(maps, self.placement, size, mode)
+
+    def swap_classes(self, maps: Tensor) -> Tensor:
+        """(N, H, W) labels or (N, C, h, w) scores, with sides swapped in the mirrored crops."""
+        if not (self.mirror and self.mirror.swaps):
+            return maps
+        swap = self.mirror.swap_labels if maps.ndim == 3 else self.mirror.swap_scores
+        is_mirrored = self.placement[:, 0, 0] < 0
+        return torch.where(is_mirrored.view(-1, *[1] * (maps.ndim - 1)), swap(maps), maps)
 
     def uniform(self, *shape: int) -> Tensor:
         """(N, *shape) draws from [0, 1), on the images' device."""

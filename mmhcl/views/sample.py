@@ -81,7 +81,7 @@ class TargetSample:
 
     def batches(self, count: int, size: int | None = None) -> Iterator[Batch]:
         """``count`` batches of ``size`` crops, at the scale that the model is tested at."""
-        view = RandomCropView(self.view.crop_size, flip=self.view.flip)
+        view = self.view.like(self.view.crop_size)
         size = size or self.batch_size
         return self.cut(view, count * size, size)
 
@@ -97,7 +97,7 @@ class TargetSample:
         if self.limits.pixels and math.prod(shape) > self.limits.pixels:
             shape = self.view.crop_size
         size = 4 if math.prod(shape) <= 2**20 else 2
-        return self._cut(RandomCropView(shape, flip=False), min(count, len(self.indices)), size)
+        return self._cut(RandomCropView(shape), min(count, len(self.indices)), size)
 
     def cut(self, view: RandomCropView, total: int, size: int) -> Iterator[Batch]:
         """``total`` crops by ``view``, in batches of ``size``, or smaller if the limits ask."""

@@ -13,7 +13,7 @@ model = dict(
     segmentor=_base_.model,
     source_checkpoint='pretrain/segformer_b5_cityscapes.pth',
     method=dict(type='ReferenceHCL'),
-    view=dict(crop_size=(512, 1024), scale_range=(0.8, 1.4)),
+    view=dict(crop_size=(512, 1024), scale_range=(0.8, 1.4), flip=True),
 )
 train_dataloader = dict(
     batch_size=2,

@@ -12,7 +12,7 @@ model = dict(
     segmentor=_base_.model,
     source_checkpoint='work_dirs/gta5_source_deeplabv2/iter_60000.pth',
     method=dict(type='ReferenceHCL'),
-    view=dict(crop_size=(512, 1024), scale_range=(0.8, 1.4)),
+    view=dict(crop_size=(512, 1024), scale_range=(0.8, 1.4), flip=True),
 )
 train_dataloader = dict(
     batch_size=2,

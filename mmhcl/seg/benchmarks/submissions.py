@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from mmhcl.errors import InputError
-from mmhcl.evaluation.cityscapes import LABEL_IDS
-from mmhcl.io.atomic import atomic_path
-from mmhcl.io.images import ImageFile
+from mmhcl.images.finding import ImageFile
 from mmhcl.io.outputs import write_image
+from mmhcl.io.seals import sealed_path
 from mmhcl.io.wording import abridge, warn
+from mmhcl.labels.cityscapes import LABEL_IDS
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Server:
     takes_confidence: bool = False
 
 
-_FRAME = r'[^_]+_frame_\d{6}_rgb(_anon)?\.png', 'GOPR0364_frame_000001_rgb_anon.png'
+_FRAME = r'[^_\ud800-\udfff]+_frame_\d{6}_rgb(_anon)?\.png', 'GOPR0364_frame_000001_rgb_anon.png'
 SERVERS = {
     'acdc': Server(*_FRAME, 2000, ('labelTrainIds',)),
     # The second folder may call pixels invalid, with 255. None is, so its score is the plain IoU.
@@ -36,7 +36,7 @@ SERVERS = {
         *_FRAME, 151, ('labelTrainIds', 'labelTrainIds_invalid'), takes_confidence=True
     ),
     'cityscapes': Server(
-        r'[^_]+_\d{6}_\d{6}_leftImg8bit\.png',
+        r'[^_\ud800-\udfff]+_\d{6}_\d{6}_leftImg8bit\.png',
         'berlin_000000_000019_leftImg8bit.png',
         1525,
         ('labelIds',),
@@ -86,7 +86,7 @@ class Submission:
     def pack(self) -> Path:
         """Zip what this run wrote, with the server's folders at the top."""
         with (
-            atomic_path(self.archive, advice='Free some space, and run again.') as scratch,
+            sealed_path(self.archive, 'submission', advice='Free space, and run again.') as scratch,
             zipfile.ZipFile(scratch, 'w', zipfile.ZIP_DEFLATED) as archive,
         ):
             for path in self._written:

@@ -39,8 +39,14 @@ def class_info(cfg: Config, checkpoint_meta: Mapping | None = None, model: Any =
         names, colours = ['background', *names], [[0, 0, 0], *colours] if colours else []
     return dict(
         classes=names + [f'class_{index}' for index in range(len(names), count)],
-        palette=colours + _distinct_colours(count)[len(colours) :],
+        palette=colours + distinct_colours(count)[len(colours) :],
     )
+
+
+def config_palettes(cfg: Config, classes: list[str]) -> list[list[list[int]]]:
+    """The colours that the config's datasets have for these classes, whatever a checkpoint says."""
+    infos = [info for info in _config_metainfos(cfg) if isinstance(info, Mapping)]
+    return [colours for info in infos if (colours := _palette(info, classes))]
 
 
 def class_names(metainfo: Mapping) -> list[str]:
@@ -73,7 +79,7 @@ def _palette(info: Mapping, classes: list[str] | int) -> list[list[int]] | None:
     return colours.tolist() if len(colours) == len(classes) else None
 
 
-def _distinct_colours(count: int) -> list[list[int]]:
+def distinct_colours(count: int) -> list[list[int]]:
     golden = (5**0.5 - 1) / 2
     shades = (
         (index * golden % 1, 0.9 - index % 2 * 0.3, 1 - index % 3 * 0.2) for index in range(count)

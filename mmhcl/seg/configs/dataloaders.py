@@ -12,7 +12,13 @@ from mmengine.dataset import Compose
 from mmseg.datasets import BaseSegDataset, PackSegInputs
 from mmseg.registry import DATASETS
 
+_STACK = ('mmseg.', 'mmengine.')
 SPLITS = ('test', 'val', 'train')
+#: What mmseg's own datasets tell their pipeline of an image.
+STOCK_KEYS = (
+    *('img_path', 'sample_idx'),
+    *('seg_map_path', 'label_map', 'reduce_zero_label', 'seg_fields'),
+)
 _BASE_SETTINGS = ('img_suffix', 'seg_map_suffix', 'reduce_zero_label')
 
 
@@ -56,6 +62,17 @@ def dataloader_pipeline(cfg: Config, split: str) -> list[dict]:
     # A wrapper such as MultiImageMixDataset goes on from its dataset's pipeline.
     chain = reversed(_nested(cfg, split))
     return [step for dataset in chain for step in dataset.get('pipeline') or []]
+
+
+def has_own_listing(settings: Mapping) -> bool:
+    """Whether the dataset's class lists its images itself, and so may say more of each."""
+    kind = settings.get('type')
+    with DefaultScope.overwrite_default_scope('mmseg'):
+        cls = DATASETS.get(kind) if isinstance(kind, str) else kind
+    return any(
+        not getattr(getattr(cls, name, None), '__module__', 'mmseg.').startswith(_STACK)
+        for name in ('load_data_list', 'get_data_info')
+    )
 
 
 def build_without_data(settings: Mapping) -> BuiltDataset:

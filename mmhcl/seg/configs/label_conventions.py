@@ -11,9 +11,9 @@ from mmengine import Config
 from mmengine.dataset import Compose
 
 from mmhcl.errors import InputError
-from mmhcl.evaluation.label_space import IGNORE_IDS, NO_CLASS, LabelSpace
 from mmhcl.io.wording import cause, warn
-from mmhcl.seg.configs.classes import class_info, class_names
+from mmhcl.labels.label_space import IGNORE_IDS, NO_CLASS, LabelSpace
+from mmhcl.seg.configs.classes import class_info, class_names, config_palettes
 from mmhcl.seg.configs.dataloaders import build_without_data, dataloader_pipeline, dataset_configs
 from mmhcl.seg.configs.pipelines import for_images_only, single_view
 from mmhcl.seg.configs.steps import (
@@ -31,6 +31,7 @@ class LabelConvention:
 
     Attributes:
         suffixes: The dataset's ``(img_suffix, seg_map_suffix)``, if it has them.
+        is_known: Whether the dataset's class, which may number labels in its own way, was built.
     """
 
     def __init__(self, cfg: Config, checkpoint_meta: Mapping | None = None) -> None:
@@ -44,17 +45,26 @@ class LabelConvention:
         # Where only the label loader asks for it, mmseg stops, but the intention is plain.
         claims = [step.get('reduce_zero_label') for step in pipeline]
         if dataset.instance is None:
-            if settings.get('type'):
-                warn(
-                    f"The config's dataset {type_name(settings)} can't be built here, so labels "
-                    'are read by its settings alone. Does custom_imports name its module?'
-                )
             saved = (checkpoint_meta or {}).get('dataset_meta')
             claims.append(saved.get('reduce_zero_label') if isinstance(saved, Mapping) else None)
         if settings.get('reduce_zero_label') is None and not self._item.get('reduce_zero_label'):
             self._item['reduce_zero_label'] = next((c for c in claims if c is not None), False)
 
+        kind = type_name(settings) if settings.get('type') else 'BaseSegDataset'
+        self.is_known = dataset.instance is not None or kind == 'BaseSegDataset'
+        self._cfg, self._kind = cfg, kind
         self._dataset, self._pipeline = dataset, pipeline if settings else []
+
+    def check_known(self) -> None:
+        """Stop if the numbering of the labels is lost with the dataset's class."""
+        if not self.is_known:
+            raise InputError(
+                f"The dataset {self._kind} of {self._cfg.filename or 'the config'} can't be "
+                'imported, or built without its data, and it may number the labels in its own '
+                "way. Name its module in custom_imports, or give each class's id in a --label-map, "
+                'such as [1, 2, 3]. If the settings in the config say it all, make its type '
+                'BaseSegDataset.'
+            )
 
     @property
     def has_own_steps(self) -> bool:
@@ -76,6 +86,14 @@ class LabelConvention:
 
     def space(self, classes: list[str], palette: list[list[int]] | None) -> LabelSpace:
         """A model's classes, with the ids that they have in the dataset's label files."""
+        if not self.is_known:
+            warn(
+                f"The config's dataset {self._kind} can't be built here, so the classes get their "
+                'ids by its settings alone. Does custom_imports name its module?'
+            )
+        return self._space(classes, palette)
+
+    def _space(self, classes: list[str], palette: list[list[int]] | None) -> LabelSpace:
         table = self._own_table() if self.has_own_steps else None
         table = table or self._stock_table(len(classes))
         class_of = {255: NO_CLASS} | {index: index for index in range(len(classes))}
@@ -84,16 +102,18 @@ class LabelConvention:
         from_file = dict.fromkeys(IGNORE_IDS, NO_CLASS)
         from_file |= {id_: class_of[value] for id_, value in table.items() if value in class_of}
         ids = [_usual_id(index, table) for index in range(len(classes))]
-        return LabelSpace(classes, ids, from_file, list(range(len(classes))), palette)
+        others = [one for one in config_palettes(self._cfg, classes) if palette and one != palette]
+        indices = list(range(len(classes)))
+        return LabelSpace(classes, ids, from_file, indices, palette, other_palettes=others)
 
     def scored_spaces(self, classes: list[str], palette: list[list[int]]) -> list[LabelSpace]:
         """The classes to score, the fewest first: the model's, and the dataset's if they differ.
 
         mmseg scores the dataset's. Predicting one of the head's further classes is just a miss.
         """
-        spaces, count = [self.space(classes, palette)], len(self._names)
+        spaces, count = [self._space(classes, palette)], len(self._names)
         if 1 < count != len(classes):
-            space = self.space(self._names, palette[:count] if count < len(palette) else None)
+            space = self._space(self._names, palette[:count] if count < len(palette) else None)
             spaces.append(space.for_model(len(classes)))
         return sorted(spaces, key=lambda space: len(space.names))
 
@@ -148,7 +168,9 @@ def label_suffixes(cfg: Config) -> list[tuple[str, str]]:
 
 def dataset_label_space(cfg: Config, checkpoint_meta: Mapping, model: Any = None) -> LabelSpace:
     """The model's classes, with the ids that they have in the dataset's label files."""
-    return LabelConvention(cfg, checkpoint_meta).space(**class_info(cfg, checkpoint_meta, model))
+    convention = LabelConvention(cfg, checkpoint_meta)
+    convention.check_known()
+    return convention.space(**class_info(cfg, checkpoint_meta, model))
 
 
 def _labelled_dataset(cfg: Config) -> tuple[Mapping, list[Mapping]]:

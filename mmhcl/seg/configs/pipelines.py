@@ -3,9 +3,12 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from mmengine import Config
+
 from mmhcl.errors import InputError
+from mmhcl.seg.configs.dataloaders import dataset_configs, has_own_listing
 from mmhcl.seg.configs.spelling import with_type_names
-from mmhcl.seg.configs.steps import find_role, type_name
+from mmhcl.seg.configs.steps import find_role, type_name, wants_more
 
 _RANDOM_MOVES = ('RandomFlip', 'RandomCrop', 'RandomRotate', 'RandomRotFlip')
 _AUGMENTATION = re.compile(r'Rand|Distortion|Jitter|Albu|Aug|Flip|Crop|Cut|Mix|Noise|Blur|Pad')
@@ -27,6 +30,15 @@ def for_images_only(pipeline: Sequence[Mapping]) -> list[dict]:
         loader.pop('backend_args', None)
         loader.pop('file_client_args', None)
     return [loader, *rest]
+
+
+def with_look_up(steps: list[dict], cfg: Config) -> list[dict]:
+    """Led by the config's dataset, if they need what its class says of each image."""
+    _, dataset = next(dataset_configs(cfg), ('', {}))
+    if not (has_own_listing(dataset) and any(map(wants_more, steps))):
+        return steps
+    settings = {key: value for key, value in dataset.items() if key != 'pipeline'}
+    return [dict(type='LookUpInDataset', dataset=with_type_names(settings, [])), *steps]
 
 
 def without_augmentation(pipeline: Sequence[Mapping]) -> list[Mapping]:

@@ -22,6 +22,7 @@ _STOCK = (
     *('Resize', 'ResizeToMultiple', 'ResizeShortestEdge', 'RandomResize', 'RandomChoiceResize'),
 )
 _LABEL_KEYS = ('gt_seg_map', 'seg_map_path', 'label_map', 'reduce_zero_label')
+_STEP_KEYS = ('scale', 'scale_factor', 'pad_shape', 'flip', 'gt_bboxes', 'gt_keypoints')
 # The last resort, for a step that can't be built or that fails before it shows anything.
 _LABEL_NAME = re.compile(r'Annotation|Label|SegMap|GT|Gt|Load(?!Im).*(Mask|Seg)')
 _PACKING_NAME = re.compile(r'^Pack|^Collect$|FormatBundle|ToTensor$')
@@ -94,14 +95,8 @@ def try_role(transform: Callable) -> Role:
     if is_stock(transform):
         return Role(not is_named_for_labels, is_named_for_labels)
 
-    # Every value, each a different number of times, so that any renumbering shows in their counts.
-    label = np.repeat(np.arange(256, dtype=np.uint8), range(1, 257)).reshape(128, 257)
-    with made_up_sample(label) as paths:
-        image = np.asarray(Image.open(paths['img_path']))
-        given = {**paths, 'img': image, 'gt_seg_map': label, 'seg_fields': ['gt_seg_map']}
-        given.update(img_shape=label.shape, ori_shape=label.shape)
-        reduces = getattr(transform, 'reduce_zero_label', None) or False
-        given.update(reduce_zero_label=reduces, label_map=None)
+    with _trial_sample(transform) as given:
+        label = given['gt_seg_map']
         sample = _Recorder(copy.deepcopy(given))
         try:
             result: dict[str, Any] = dict(transform(sample))
@@ -132,17 +127,50 @@ def try_role(transform: Callable) -> Role:
     return Role(not for_labels, for_labels)
 
 
+def wants_more(step: Mapping) -> bool:
+    """Whether a step asks for a key that neither mmseg's datasets nor its stock steps give."""
+    transform = build_step(step)
+    if type(transform).__module__.startswith(('mmseg.', 'mmcv.', 'mmhcl.')):
+        return False
+    with _trial_sample(transform) as given:
+        sample = _Recorder(copy.deepcopy(given))
+        try:
+            transform(sample)
+        except KeyError:
+            return True
+        except Exception:  # it needs other data, but has shown what it reaches for
+            pass
+    return bool((sample.read | sample.asked) - {*given, *sample.written, *_STEP_KEYS})
+
+
+@contextmanager
+def _trial_sample(transform: Callable) -> Iterator[dict]:
+    # Every value, each a different number of times, so that any renumbering shows in their counts.
+    label = np.repeat(np.arange(256, dtype=np.uint8), range(1, 257)).reshape(128, 257)
+    with made_up_sample(label) as paths:
+        image = np.asarray(Image.open(paths['img_path']))
+        given = {**paths, 'img': image, 'gt_seg_map': label, 'seg_fields': ['gt_seg_map']}
+        given.update(img_shape=label.shape, ori_shape=label.shape)
+        reduces = getattr(transform, 'reduce_zero_label', None) or False
+        yield dict(given, reduce_zero_label=reduces, label_map=None)
+
+
 class _Recorder(dict):
     """A sample that notes which of its keys are used."""
 
     def __init__(self, sample: dict) -> None:
         super().__init__(sample)
         self.read: set[str] = set()
+        self.asked: set[object] = set()  # only whether they are there
         self.written: set[str] = set()
 
     def __getitem__(self, key: str) -> Any:
         self.read.add(key)
         return super().__getitem__(key)
+
+    def __contains__(self, key: object) -> bool:
+        self.asked.add(key)
+        return super().__contains__(key)
 
     def get(self, key: str, default: Any = None) -> Any:
         self.read.add(key)

@@ -17,13 +17,19 @@ from mmseg.registry import DATASETS
 from torch.utils.data import Dataset
 
 from mmhcl.errors import InputError
-from mmhcl.io.array_cache import ArrayCache, read_window
-from mmhcl.io.bit_depth import torch_type
+from mmhcl.images.array_cache import ArrayCache, read_window
+from mmhcl.images.bit_depth import torch_type
+from mmhcl.images.finding import ImageFile, UnreadableImage, find_images
+from mmhcl.images.headers import Header, read_header
+from mmhcl.images.label_lookalikes import (
+    Texture,
+    find_texture,
+    flat_among_photos,
+    refuse_labels,
+    warn_of_labels,
+)
+from mmhcl.images.masks import NoData
 from mmhcl.io.changes import ChangedInput, WatchedFile
-from mmhcl.io.headers import Header, read_header
-from mmhcl.io.images import ImageFile, UnreadableImage, find_images
-from mmhcl.io.label_lookalikes import looks_like_labels, refuse_labels, warn_of_labels
-from mmhcl.io.masks import NoData
 from mmhcl.io.paths import user_path
 from mmhcl.io.progress import track
 from mmhcl.io.wording import abridge, warn
@@ -41,12 +47,11 @@ class _Survey:
     """The little that is kept of an image after the check at start-up."""
 
     shape: tuple[int, int]
-    kind: tuple[int, str]  # its bands and their type
+    bands: int
     pixel_bytes: int  # of all bands, as a tensor
     windows: list[tuple[int, int, int, int]]  # top, bottom, left, right
     sources: list[WatchedFile]  # the image, then any ignore mask
-    shrinkage: float
-    is_flat: bool
+    texture: Texture
     is_marked: bool
     cached: tuple[Path, ...]
 
@@ -66,7 +71,8 @@ class TargetImages(Dataset):
         ignore_mask: A mask image for all images, or a folder of masks. Non-zero is ignored.
         nodata: The value of empty pixels, or one for each band.
         cache_dir: Where decoded tiles are kept. Defaults to a temporary folder.
-        use_rasterio: If false, GeoTIFFs are plain images, as they are where rasterio is missing.
+        copies: Whether other images are kept there too, for a long run that reads them often.
+        tiles, use_rasterio, legacy: As for ``ImageReader``.
     """
 
     def __init__(
@@ -79,31 +85,34 @@ class TargetImages(Dataset):
         nodata: NoData | None = None,
         cache_dir: str | os.PathLike | None = None,
         use_rasterio: bool = True,
+        tiles: bool | None = None,
+        copies: bool = True,
+        legacy: bool = False,
     ) -> None:
         if np.shape(window_size) != (2,) or min(window_size) < 1:
             raise InputError(f'window_size must be (height, width), not {window_size!r}.')
         self.window_size = int(window_size[0]), int(window_size[1])
         self.metainfo = dict(metainfo or {})
-        self.reader = ImageReader(pipeline, ignore_mask, nodata, use_rasterio)
-        self.files: list[ImageFile] = []
-        self.skipped: list[dict] = []
+        self.reader = ImageReader(pipeline, ignore_mask, nodata, tiles, use_rasterio, legacy)
         self._cache = ArrayCache(cache_dir)
-        self._cache_room, self._spare_room = CACHE_BUDGET, SPARE_BUDGET
+        self._cache_room, self._spare_room = (CACHE_BUDGET, SPARE_BUDGET) if copies else (0, 0)
         self._reported: set[int] = set()  # images whose change has been told
         self._last_read: dict[int, LoadedImage] = {}
 
-        files, surveys = self._find(images), []
-        for file, outcome in track(self._survey_all(files), 'Checking images', len(files)):
-            if isinstance(outcome, str):
-                self.skipped.append(dict(name=file.name, reason=outcome))
-            else:
-                self.files.append(file)
-                surveys.append(outcome)
-        self._report(images, surveys)
+        files = self._find(images)
+        outcomes = dict(track(self._survey_all(files), 'Checking images', len(files)))
+        if not legacy:
+            outcomes |= _label_maps(outcomes, are_listed=not user_path(images).is_dir())
+        usable = {file: one for file, one in outcomes.items() if isinstance(one, _Survey)}
+        self.files, surveys = list(usable), list(usable.values())
+        self.skipped = [
+            dict(name=file.name, reason=one) for file, one in outcomes.items() if file not in usable
+        ]
+        self._report(images, usable)
 
-        self.channels = surveys[0].kind[0]
+        self.channels = surveys[0].bands
         self.pixel_bytes = surveys[0].pixel_bytes
-        self.is_marked = any(survey.is_marked for survey in surveys)  # by a GeoTIFF's own nodata
+        self.is_marked = any(survey.is_marked for survey in surveys)  # by the files themselves
         self.fingerprint = self._fingerprint(surveys)
         # Arrays, not objects: forked workers share them without copying.
         self._shapes = np.array([survey.shape for survey in surveys])
@@ -148,6 +157,11 @@ class TargetImages(Dataset):
     def paths(self) -> list[Path]:
         """Every image and ignore mask that is read."""
         return [source.path for sources in self._sources for source in sources]
+
+    @property
+    def digests(self) -> list[str]:
+        """The SHA-256 of each of ``files``."""
+        return [sources[0].digest for sources in self._sources]
 
     def name(self, index: int) -> str:
         """The name of the image that a window is from."""
@@ -215,13 +229,13 @@ class TargetImages(Dataset):
             header = read_header(file.path) if os.path.isfile(file.path) else header
         with _LARGE_IMAGE_LOCK if math.prod(header.size) > TILE_SIDE**2 else nullcontext():
             try:
-                return self._describe(file, header, self.reader.read(file))
+                return self._describe(file, self.reader.read(file))
             except UnreadableImage as error:
                 return error.reason
             except FileNotFoundError:
                 return 'it vanished while it was checked'
 
-    def _describe(self, file: ImageFile, header: Header, image: LoadedImage) -> _Survey | str:
+    def _describe(self, file: ImageFile, image: LoadedImage) -> _Survey | str:
         height, width, bands = image.pixels.shape
         windows = [
             (top, bottom, left, right)
@@ -230,18 +244,15 @@ class TargetImages(Dataset):
             if image.valid is None or image.valid[top:bottom, left:right].any()
         ]
         if not windows:
-            return 'every pixel is under the ignore mask or is nodata'
+            return 'every pixel is transparent, nodata or under the ignore mask'
         masks = [self.reader.masks.path_for(file)] if self.reader.masks else []
-        # to_float32 would hide a mix of 8-bit and 16-bit files.
-        trust_header = self.reader.keeps_stored_type and header != Header()
         return _Survey(
             shape=(height, width),
-            kind=(bands, header.sample_type if trust_header else image.pixels.dtype.name),
+            bands=bands,
             pixel_bytes=bands * torch_type(image.pixels.dtype).itemsize,
             windows=windows,
             sources=[WatchedFile(path) for path in (file.path, *masks)],
-            shrinkage=image.original_shape[0] / height,
-            is_flat=looks_like_labels(image.pixels[image.placement.window]),
+            texture=find_texture(image.rows),
             is_marked=image.is_marked,
             cached=self._keep(image, len(windows)),
         )
@@ -258,32 +269,14 @@ class TargetImages(Dataset):
                 return tuple(map(self._cache.store, arrays))
         return ()
 
-    def _report(self, images: str | os.PathLike, surveys: list[_Survey]) -> None:
-        """Say what was skipped, and stop if what is left cannot be trained on."""
+    def _report(self, images: str | os.PathLike, surveys: dict[ImageFile, _Survey]) -> None:
+        """Say what was skipped, and stop if nothing is left."""
         faults = [f'{entry["name"]} ({entry["reason"]})' for entry in self.skipped]
         if not surveys:
             raise InputError(f'None of the images in {images} can be used: {abridge(faults, 3)}.')
         for fault in faults:
             warn(f'Skipped {fault}.')
-
-        is_flat = [survey.is_flat for survey in surveys]
-        if user_path(images).is_dir():
-            refuse_labels(self.files, is_flat)
-        warn_of_labels(self.files, is_flat)
-        pairs = list(zip(self.files, surveys, strict=True))
-        kinds = {survey.kind: file.name for file, survey in pairs}
-        if len(kinds) > 1:
-            examples = [f'{name} has {n} of {dtype}' for (n, dtype), name in kinds.items()]
-            raise InputError(
-                f"As the config's loader reads them, the images in {images} differ in their bands: "
-                f"{abridge(examples)}. Convert them all to the source images' form."
-            )
-        shrunk = [file.name for file, survey in pairs if survey.shrinkage >= 4]
-        if shrunk:
-            warn(
-                f"The config's test pipeline shrinks {abridge(shrunk)} by 4 times or more. That "
-                "suits photographs; for aerial or slide tiles, take out the pipeline's Resize."
-            )
+        warn_of_labels({file: survey.texture for file, survey in surveys.items()})
 
     def _fingerprint(self, surveys: list[_Survey]) -> str:
         digest = hashlib.sha256()
@@ -293,9 +286,17 @@ class TargetImages(Dataset):
         digest.update(''.join(masks.values()).encode())
         if self.reader.nodata is not None:
             digest.update(repr(self.reader.nodata.tolist()).encode())
-        if self.is_marked:  # without rasterio, the windows differ
+        if self.is_marked:  # where marks were not read, the windows differ
             digest.update(b'marked')
         return digest.hexdigest()
+
+
+def _label_maps(outcomes: dict[ImageFile, _Survey | str], are_listed: bool) -> dict:
+    """The reason to skip each file that may be one. Stops at those that evidently are."""
+    textures = {file: one.texture for file, one in outcomes.items() if isinstance(one, _Survey)}
+    refuse_labels(textures, are_listed)
+    reason = 'it looks like a label map; to use it, give the images in a list file'
+    return {} if are_listed else dict.fromkeys(flat_among_photos(textures), reason)
 
 
 def _split(length: int, limit: int) -> Iterator[tuple[int, int]]:

@@ -16,8 +16,8 @@ from mmseg.datasets.transforms import LoadSingleRSImageFromFile
 from mmseg.registry import TRANSFORMS
 
 from mmhcl.errors import InputError
-from mmhcl.io.bit_depth import check_16_bit_range
-from mmhcl.io.rasters import Raster
+from mmhcl.images.bit_depth import check_16_bit_range, refuse_narrowing
+from mmhcl.images.rasters import Raster
 
 #: The most bytes of a map that is decoded in one piece.
 MAX_BYTES = 16 << 30
@@ -26,7 +26,7 @@ _BGR = ('blue', 'green', 'red')
 
 @TRANSFORMS.register_module()
 class LoadRasterBandsFromFile(BaseTransform):
-    """Loads any number of bands from a TIFF, with their stored values.
+    """Loads any number of bands from a TIFF or an ENVI raster, with their stored values.
 
     Args:
         bands: The bands to load, in the model's order, counted from 1. By default, all.
@@ -76,6 +76,7 @@ class MapPixels:
                 f'{count}.'
             )
         if self._to_8_bits:
+            refuse_narrowing(raster.path, raster.dtype.name)
             self._bands = _colour_bands(raster)
         elif is_opencv and count in (3, 4):
             self._bands[:3] = 2, 1, 0

@@ -1,6 +1,8 @@
-"""Finding out how a transform moves pixels, by giving it ramps that tell each pixel's position."""
+"""Finding out how a transform moves pixels, by giving it images that tell their positions."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 from mmcv.transforms import Pad
@@ -8,6 +10,7 @@ from mmcv.transforms import Pad
 from mmhcl.errors import InputError
 from mmhcl.seg.configs.steps import is_stock, with_blank_label
 from mmhcl.seg.data.placement import Placement, Shape
+from mmhcl.seg.data.samples import Sample
 
 _DARK, _BRIGHT = 64.5, 192.5  # halves show whether a step keeps fractions
 _SMALL = 128  # the longer side of a probe that need only show mirroring and turning
@@ -19,96 +22,154 @@ class MoveFinder:
     def __init__(self) -> None:
         self._known: dict[tuple, Placement] = {}
 
-    def find(self, step: Callable, shape: tuple[int, ...], result: tuple[int, ...]) -> Placement:
-        """What ``step`` did to an image of ``shape`` to give it the shape ``result``."""
-        before, after = (shape[0], shape[1]), (result[0], result[1])
+    def find(self, step: Callable, given: Sample, result: Sample) -> Placement:
+        """What ``step`` did to one sample, to make the other."""
         if is_stock(step) and 'Resize' in type(step).__name__:
-            return Placement.whole(before, after)
+            return Placement.whole(given.size, result.size)
         if type(step) is Pad:
-            return Placement.of(before, after, np.eye(3))
-        key = id(step), shape, after
+            return Placement.of(given.size, result.size, np.eye(3))
+        bands = given.pixels.shape[2 : np.ndim(given.results['img'])]
+        probe = _Probe(step, given.size, result.size, bands, given.bands_first, result.bands_first)
+        key = id(step), given.size, bands, result.size
         if key not in self._known:
-            self._known[key] = _find(step, before, after, shape[2:])
+            self._known[key] = _find(probe)
         return self._known[key]
 
 
-def _find(step: Callable, before: Shape, after: Shape, bands: tuple[int, ...]) -> Placement:
+@dataclass(frozen=True)
+class _Probe:
+    """A step, with the form of the images that it takes and gives."""
+
+    step: Callable
+    before: Shape
+    after: Shape
+    bands: tuple[int, ...]  # none for a plain grey image
+    takes_bands_first: bool
+    gives_bands_first: bool
+
+    def run(self, values: np.ndarray | float, dtype: type, axis: int = 0) -> np.ndarray:
+        """One band of the result, for an image that has ``values`` along an axis."""
+        image: np.ndarray = np.empty((*self.before, *self.bands), dtype)
+        image.swapaxes(0, axis).T[...] = values
+        image = np.ascontiguousarray(np.moveaxis(image, 2, 0)) if self.takes_bands_first else image
+        sample = dict(img=image, img_shape=self.before, ori_shape=self.before, img_path='')
+        with suppress(Exception), np.errstate(all='ignore'):  # it may take no such image
+            result = np.atleast_3d(self.step(with_blank_label(sample))['img'])
+            band = result[0] if self.gives_bands_first else result[..., 0]
+            if band.shape == self.after:
+                return np.nan_to_num(band.astype(np.float32), posinf=0, neginf=0)
+        return np.zeros(self.after, np.float32)
+
+
+def _find(probe: _Probe) -> Placement:
     """Where the probes tell nothing, the answer is mmseg's own assumption: a plain resize."""
+    before, after = probe.before, probe.after
     if before != after:
-        matrix = _measure(step, (*before, *bands), after)
-        return (
-            Placement.whole(before, after)
-            if matrix is None
-            else Placement.of(before, after, matrix)
-        )
+        matrix = _measure(probe)
+        if matrix is None:
+            return Placement.whole(before, after)
+        return Placement.of(before, after, matrix)
     height, width = (max(side * _SMALL // max(before), 8) for side in before)
-    matrix = _measure(step, (height, width, *bands), (height, width))
+    matrix = _measure(replace(probe, before=(height, width), after=(height, width)))
     if matrix is None:
         return Placement.whole(before)
     linear = np.sign(matrix[:2, :2])
     if linear[0, 0] == 0 and before[0] != before[1]:
-        raise _cannot_undo(step)
+        raise _cannot_undo(probe.step)
     shift = (linear.sum(1) < 0) * np.array(before)
     return Placement.of(before, after, np.block([[linear, shift[:, None]], [0, 0, 1]]))
 
 
-def _measure(step: Callable, shape: tuple[int, ...], after: Shape) -> np.ndarray | None:
+def _measure(probe: _Probe) -> np.ndarray | None:
     """The matrix of a ``Placement``."""
-
-    def run(values: np.ndarray | float, dtype: type) -> np.ndarray:
-        image: np.ndarray = np.empty(shape, dtype)
-        image.T[...] = np.transpose(values)
-        sample = dict(img=image, img_shape=shape[:2], ori_shape=shape[:2], img_path='')
-        try:
-            result = np.atleast_3d(step(with_blank_label(sample))['img'])[..., 0]
-        except Exception:  # it takes no such image
-            return np.zeros(after)
-        return result.astype(np.float32) if result.shape == after else np.zeros(after)
-
     matrix = None
     for dtype in (np.float32, np.uint8):  # floats are exact, but not every step takes them
-        dark, bright = run(_DARK, dtype), run(_BRIGHT, dtype)
+        dark, bright = probe.run(_DARK, dtype), probe.run(_BRIGHT, dtype)
         content = np.abs(bright - dark) > 1e-3  # padding is the same in both
-        if not content.any():
-            continue
-        rows, columns = (np.flatnonzero(content.any(axis)) for axis in (1, 0))
-        centre = int(np.median(rows)), int(np.median(columns))
-        ramps = [(np.arange(side) + 0.5) * 255 / side for side in shape[:2]]
-        if dtype is np.uint8:
-            ramps = [ramp.round() for ramp in ramps]
-        outputs = [run(ramps[0][:, None], dtype), run(ramps[1][None], dtype)]
-        if np.allclose([dark[centre], bright[centre]], np.array([_DARK, _BRIGHT], dtype)):
-            if (fitted := _fit(step, outputs, content, centre, shape)) is not None:
-                return fitted
-        elif matrix is None:  # it changes values too, so they tell no positions
-            matrix = np.eye(3)
-            for axis, inside in enumerate((rows, columns)):
-                matrix[axis, [axis, 2]] = (inside[-1] + 1 - inside[0]) / shape[axis], inside[0]
+        levels = np.array([_DARK, _BRIGHT], dtype)
+        if content.any() and np.allclose([x[_centre(content)] for x in (dark, bright)], levels):
+            ramps = [(np.arange(side) + 0.5) * 255 / side for side in probe.before]
+            ramps = [ramp.round() if dtype is np.uint8 else ramp for ramp in ramps]
+            outputs = [probe.run(ramp, dtype, axis) for axis, ramp in enumerate(ramps)]
+            fitted = _fit(probe, outputs, content)
+        else:
+            fitted = _fit_by_stripes(probe, dtype)
+            if matrix is None and content.any():  # at the least, constant padding shows
+                matrix = np.eye(3)
+                for axis, inside in enumerate(_bounds(content)):
+                    scale = (inside.stop - inside.start) / probe.before[axis]
+                    matrix[axis, [axis, 2]] = scale, inside.start
+        if fitted is not None:
+            return fitted
     return matrix
 
 
-def _fit(
-    step: Callable, ramps: list[np.ndarray], content: np.ndarray, centre: Shape, shape: tuple
-) -> np.ndarray | None:
+def _fit_by_stripes(probe: _Probe, dtype: type) -> np.ndarray | None:
+    """For a step that changes values: stripes spell positions in Gray code, with two values."""
+    counts = [min(side, 256) for side in probe.before]
+    halves = np.arange(probe.before[0]) < probe.before[0] / 2
+    one, other = (probe.run(np.where(on, _BRIGHT, _DARK), dtype) for on in (halves, ~halves))
+    contrast = np.abs(one - other)
+    if not contrast.any():
+        return None
+    content = np.zeros(probe.after, bool)
+    content[_bounds(contrast > contrast.max() / 2)] = True
+
+    gray = np.arange(256) ^ (np.arange(256) >> 1)
+    middle, ramps = (one + other) / 2, []
+    for axis, (side, count) in enumerate(zip(probe.before, counts, strict=True)):
+        # The middle of the code, so that each probe has about as much of one value as of the other.
+        depth = (count - 1).bit_length()
+        first = (2**depth - count) // 2
+        codes = gray[first + ((np.arange(side) + 0.5) * count / side).astype(int)]
+        seen = np.zeros(probe.after, np.uint8)
+        for bit in range(depth):
+            stripes = np.where(codes >> bit & 1, _BRIGHT, _DARK)
+            seen |= (probe.run(stripes, dtype, axis) > middle).astype(np.uint8) << bit
+        # A step may invert the values, and then it is the other reading that is smooth.
+        positions = (np.argsort(gray) - first + 0.5).astype(np.float32) * 255 / count
+        ramps.append(min(positions[seen], positions[seen ^ (2**depth - 1)], key=_roughness))
+    if any(_roughness(ramp[_bounds(content)]) > 4 * 255 for ramp in ramps):
+        return None  # it has made something else of the stripes
+    return _fit(probe, ramps, content)
+
+
+def _roughness(ramp: np.ndarray) -> float:
+    """How far the values climb and fall along the middle row and column."""
+    lines = ramp[len(ramp) // 2], ramp[:, ramp.shape[1] // 2]
+    return float(sum(np.abs(np.diff(line)).sum() for line in lines))
+
+
+def _fit(probe: _Probe, ramps: list[np.ndarray], content: np.ndarray) -> np.ndarray | None:
     """From what has become of a ramp down the source and of one across it."""
-    matrix = np.diag([0.0, 0.0, 1.0])
+    matrix, centre = np.diag([0.0, 0.0, 1.0]), _centre(content)
     lines = (slice(None), centre[1]), (centre[0], slice(None))  # down the result, and across it
     for source_axis, ramp in enumerate(ramps):
         spans = [np.ptp(ramp[line][content[line]]) if content[line].any() else 0 for line in lines]
         if min(spans) > 4:
-            raise _cannot_undo(step)
-        axis, side = int(np.argmax(spans)), shape[source_axis]
+            raise _cannot_undo(probe.step)
+        axis, side = int(np.argmax(spans)), probe.before[source_axis]
         values = ramp[lines[axis]]
         inside = _longest_slope(values, content[lines[axis]])
         if len(inside) < 2 or np.ptp(values[inside]) == 0:
             return None
         slope, start = np.polyfit(inside + 0.5, values[inside], 1)
-        if np.abs(slope * (inside + 0.5) + start - values[inside]).max() > 1 + 255 / side:
+        tolerance = 1 + max(255 / side, abs(slope))
+        if np.abs(slope * (inside + 0.5) + start - values[inside]).max() > tolerance:
             return None
         # The source's two edges lie between pixels of the result.
         first, last = np.round((np.array([0, 255]) - start) / slope)
         matrix[axis, [source_axis, 2]] = (last - first) / side, first
     return matrix if np.linalg.det(matrix) else None
+
+
+def _bounds(content: np.ndarray) -> tuple[slice, ...]:
+    spans = (np.flatnonzero(content.any(axis)) for axis in (1, 0))
+    return tuple(slice(span[0], span[-1] + 1) for span in spans)
+
+
+def _centre(content: np.ndarray) -> tuple[int, ...]:
+    return tuple((span.start + span.stop - 1) // 2 for span in _bounds(content))
 
 
 def _longest_slope(values: np.ndarray, content: np.ndarray) -> np.ndarray:

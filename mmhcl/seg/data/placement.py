@@ -36,6 +36,11 @@ class Placement:
         after = after or before
         return cls.of(before, after, np.diag([*np.divide(after, before), 1]))
 
+    def transposed(self) -> 'Placement':
+        """The same result, from a source whose rows are this one's columns."""
+        before = self.before[1], self.before[0]
+        return Placement(before, self.after, self.matrix[:, [1, 0, 2]], self.kept[:, ::-1])
+
     def then(self, step: 'Placement') -> 'Placement':
         """This, followed by ``step``."""
         kept = _corners(np.linalg.inv(self.matrix), step.kept).clip(*self.kept)
@@ -60,10 +65,15 @@ class Placement:
         return size(self.region) != self.before
 
     @property
+    def shrinkage(self) -> float:
+        """How many times smaller things are in the result."""
+        return float(abs(np.linalg.det(self.matrix)) ** -0.5)
+
+    @property
     def turned_size(self) -> Shape:
         """The size of ``region``, the way up that it lies in the result."""
         height, width = size(self.region)
-        return (width, height) if self._swaps_axes else (height, width)
+        return (width, height) if self.swaps_axes else (height, width)
 
     def carry(self, valid: np.ndarray | None) -> np.ndarray | None:
         """Take a mask of the source (None if all true) to the result, where padding is false."""
@@ -74,7 +84,7 @@ class Placement:
             carried[self.window] = True
             return carried
         part = valid[self.region].view(np.uint8)
-        part = np.flip(part.T if self._swaps_axes else part, self._mirrored_axes)
+        part = np.flip(part.T if self.swaps_axes else part, self._mirrored_axes)
         # As mmseg resizes a label.
         carried[self.window] = cv2.resize(
             np.ascontiguousarray(part), size(self.window)[::-1], interpolation=cv2.INTER_NEAREST
@@ -84,10 +94,10 @@ class Placement:
     def turn_back(self, part: np.ndarray) -> np.ndarray:
         """Undo any mirroring and turning of a picture of ``window``, at whatever scale."""
         part = np.flip(part, self._mirrored_axes)
-        return part.swapaxes(0, 1) if self._swaps_axes else part
+        return part.swapaxes(0, 1) if self.swaps_axes else part
 
     @property
-    def _swaps_axes(self) -> bool:
+    def swaps_axes(self) -> bool:
         return bool(self.matrix[0, 0] == 0)
 
     @property

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
 
 import cv2
 import numpy as np
@@ -15,17 +14,23 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from mmhcl.errors import InputError
-from mmhcl.io.bit_depth import torch_type
-from mmhcl.io.checkpoint import load_strictly
-from mmhcl.io.images import ImageFile
-from mmhcl.io.masks import NoData
+from mmhcl.images.bit_depth import torch_type
+from mmhcl.images.finding import ImageFile
+from mmhcl.images.masks import NoData
 from mmhcl.io.wording import cause, tell, warn
 from mmhcl.seg.adapters import final_head, is_query_head
 from mmhcl.seg.configs.classes import class_info
 from mmhcl.seg.configs.reading import image_pipeline, load_config, training_crop
 from mmhcl.seg.data.reader import ImageReader, LoadedImage
-from mmhcl.seg.inference.windows import slide
-from mmhcl.seg.models.segmentors import build_segmentor
+from mmhcl.seg.inference.windows import slide, with_room
+from mmhcl.seg.models.segmentors import (
+    check_gives_class_map,
+    check_normalises,
+    class_map,
+    has_own_decision,
+)
+from mmhcl.seg.models.weights import load_segmentor
+from mmhcl.seg.models.widening import AddedClasses
 
 #: The most logits (classes x pixels; 1 GB) of an image that is predicted in one piece.
 MAX_WHOLE_LOGITS = 1 << 28
@@ -44,7 +49,9 @@ def load_stock_config(path: str | os.PathLike, cfg_options: Mapping | None = Non
                 f"{path} describes a run, and lacks the model's test pipeline and the meaning of "
                 "its labels. Give the model's own config."
             )
-        cfg.model = cfg.model.segmentor
+        preprocessor, cfg.model = cfg.model.get('data_preprocessor'), cfg.model.segmentor
+        if preprocessor and not cfg.model.get('data_preprocessor'):
+            cfg.model.data_preprocessor = preprocessor
     return cfg
 
 
@@ -58,17 +65,19 @@ class Predictor:
         device: str | torch.device = 'cpu',
         ignore_mask: str | os.PathLike | None = None,
         nodata: NoData | None = None,
+        tiles: bool | None = None,
     ):
-        self.model: Any = build_segmentor(cfg.model)
-        self.meta = load_strictly(self.model, checkpoint)
+        self.model, self.meta = load_segmentor(cfg.model, checkpoint, AddedClasses.of(cfg))
+        check_normalises(self.model)
         info = class_info(cfg, self.meta, self.model)
         self.model.to(device).eval()
         self.model.test_cfg = ConfigDict({'mode': 'whole', **(cfg.model.get('test_cfg') or {})})
         self.classes: list[str] = info['classes']
         self.palette: list[list[int]] = info['palette']
-        self.reader = ImageReader(image_pipeline(cfg), ignore_mask, nodata)
-        self._checkpoint = checkpoint
+        self.reader = ImageReader(image_pipeline(cfg), ignore_mask, nodata, tiles)
+        self._checkpoint, self._device = checkpoint, device
         self._training_crop = training_crop(cfg) or (0, 0)
+        self._is_checked = False
         self._dtype = np.min_scalar_type(len(self.classes) - 1)
 
     def predict(self, file: ImageFile) -> np.ndarray:
@@ -83,7 +92,7 @@ class Predictor:
         if image.placement.is_cropped:
             _announce_crop()
         with _blaming_the_model(image):
-            return image.placement.turn_back(self._segment(image))
+            return image.placement.turn_back(with_room(self._segment, image, self._training_crop))
 
     @torch.no_grad()
     def segment_with_confidence(self, image: LoadedImage) -> tuple[np.ndarray, np.ndarray]:
@@ -95,7 +104,7 @@ class Predictor:
         is_sum = is_query_head(final_head(self.model))
         probabilities = F.normalize(scores, p=1, dim=0) if is_sum else scores.softmax(0)
         turn_back = image.placement.turn_back
-        classes = self._to_mask(result.pred_sem_seg.data[0])
+        classes = self._to_mask(class_map(self.model, result))
         return turn_back(classes), turn_back(probabilities.amax(0).cpu().numpy())
 
     @torch.no_grad()
@@ -104,14 +113,13 @@ class Predictor:
         pixels, window = image.pixels, image.placement.window
         channels, (height, width) = self.model.out_channels, image.placement.turned_size
         if image.is_tile or channels * pixels.shape[0] * pixels.shape[1] > MAX_WHOLE_LOGITS:
-            mask = self._segment_in_windows(pixels, image.valid)[window]
-            if mask.shape != (height, width):
-                mask = cv2.resize(mask, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
-            return mask
+            return _resized(self._segment_in_windows(pixels, image.valid)[window], (height, width))
         if channels > 1 and channels * height * width > MAX_WHOLE_LOGITS:
             logits = self._logits(pixels, image.valid)[:, window[0], window[1]]
+            if has_own_decision(self.model):  # which needs all classes at once
+                return _resized(self._decide(logits), (height, width))
             return self._enlarge_by_class(logits, (height, width))
-        return self._to_mask(self._whole(image).pred_sem_seg.data[0])
+        return self._to_mask(class_map(self.model, self._whole(image)))
 
     def _whole(self, image: LoadedImage) -> SegDataSample:
         pixels, window, size = image.pixels, image.placement.window, image.placement.turned_size
@@ -135,6 +143,9 @@ class Predictor:
             batch['inputs'][..., :height, :width].masked_fill_(
                 padding, getattr(preprocessor, 'pad_val', 0)
             )
+        if not self._is_checked:  # logits alone don't tell what the model would make of them
+            check_gives_class_map(self.model, batch['inputs'])
+            self._is_checked = True
         logits = self.model.inference(batch['inputs'], [batch['data_samples'][0].metainfo])
         self._refuse_nan(logits)
         return logits[0, :, :height, :width]
@@ -162,12 +173,17 @@ class Predictor:
             return self._logits(pixels[window], None if valid is None else valid[window])
 
         for rows, columns, logits in slide(window_logits, shape, crop, stride):
-            if len(logits) == 1:
-                classes = logits[0].sigmoid() > self.model.decode_head.threshold
-            else:
-                classes = logits.max(0).indices  # argmax is several times slower on the CPU
-            mask[rows, columns] = self._to_mask(classes)
+            mask[rows, columns] = self._decide(logits)
         return mask
+
+    def _decide(self, logits: Tensor) -> np.ndarray:
+        if has_own_decision(self.model):
+            sample = SegDataSample(metainfo=dict(ori_shape=logits.shape[1:]))
+            result = self.model.postprocess_result(logits[None].to(self._device), [sample])[0]
+            return self._to_mask(class_map(self.model, result))
+        if len(logits) == 1:
+            return self._to_mask(logits[0].sigmoid() > self.model.decode_head.threshold)
+        return self._to_mask(logits.max(0).indices)  # argmax is several times slower on the CPU
 
     def _enlarge_by_class(self, logits: Tensor, size: tuple[int, int]) -> np.ndarray:
         """mmseg's resize and argmax, with one class enlarged at a time."""
@@ -192,9 +208,15 @@ def _blaming_the_model(image: LoadedImage) -> Iterator[None]:
     except (RuntimeError, AssertionError) as error:  # wrong bands or size, memory, an operator
         height, width, bands = image.pixels.shape
         raise InputError(
-            f"The config's model fails on an input of {width}x{height} with {bands} band(s): "
-            f'{cause(error)}'
+            f"The config's model fails on {image.meta.get('img_path', 'an image')}, an input of "
+            f'{width}x{height} with {bands} band(s): {cause(error)}'
         ) from error
+
+
+def _resized(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    if mask.shape == size:
+        return mask
+    return cv2.resize(mask, size[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
 
 
 def _batch(pixels: np.ndarray, meta: dict, ori_shape: tuple[int, int]) -> dict:

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from mmhcl.evaluation.drawing import overlay, visible
+from mmhcl.images.rasters import encode_mask
 from mmhcl.io.outputs import write_bytes, write_image
-from mmhcl.io.rasters import encode_mask
 from mmhcl.seg.data.reader import LoadedImage
 
 

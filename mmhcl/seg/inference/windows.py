@@ -1,12 +1,35 @@
-"""mmseg's sliding-window inference, for images whose logits would not fit in memory."""
+"""Images of a size that a model can't take: a small one is padded, and a large one slid over."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from mmhcl.seg.data.reader import LoadedImage
+
 #: The most logits that are held at once.
 MAX_HELD_LOGITS = 1 << 26
+
+
+def with_room(
+    segment: Callable[[LoadedImage], np.ndarray], image: LoadedImage, crop: tuple[int, int]
+) -> np.ndarray:
+    """``segment(image)``, or else of the image padded: to a multiple of 32, then to ``crop``."""
+    try:
+        return segment(image)
+    except (RuntimeError, AssertionError) as error:
+        if image.is_tile or isinstance(error, torch.cuda.OutOfMemoryError):
+            raise
+        size = image.placement.after
+        rounded = -(-np.array(size) // 32) * 32
+        filled = np.where(np.less_equal(size, crop), crop, np.maximum(rounded, 128))
+        for height, width in (rounded.tolist(), filled.tolist()):
+            if (height, width) != size:
+                with suppress(RuntimeError, AssertionError):
+                    return segment(image.padded((height, width)))
+        raise
 
 
 def slide(

@@ -7,8 +7,10 @@ from typing import Any
 
 import torch
 from mmengine import ConfigDict, DefaultScope
-from mmengine.model import revert_sync_batchnorm
+from mmengine.model import BaseDataPreprocessor, revert_sync_batchnorm
+from mmseg.models import EncoderDecoder
 from mmseg.registry import MODELS
+from mmseg.structures import SegDataSample
 from torch import Tensor, nn
 
 from mmhcl.errors import InputError
@@ -22,6 +24,7 @@ from mmhcl.seg.adapters import (
     is_query_head,
 )
 from mmhcl.seg.configs.packages import require_packages, type_names
+from mmhcl.seg.configs.reading import NO_NORMALISATION
 from mmhcl.seg.configs.steps import type_name
 
 _LOADERS_OF_WEIGHTS = ('Pretrained', 'PretrainedInit', 'Pretrained_Part')
@@ -39,20 +42,33 @@ def build_segmentor(model_cfg: Mapping) -> nn.Module:
 
     Its ``state_dict`` has the stock keys, and hides none. ``model_cfg`` is left as it was.
     """
+    return expose_weights(revert_sync_batchnorm(build_stock(model_cfg)))
+
+
+def build_stock(model_cfg: Mapping, pretrained: bool = False) -> nn.Module:
+    """The model as mmseg builds it. Only with ``pretrained`` does it know of any weights' file."""
     _refuse(name for name in type_names(model_cfg) if name == 'VPD')
     require_packages(model_cfg)
     with DefaultScope.overwrite_default_scope('mmseg'):
         try:
-            segmentor = MODELS.build(ConfigDict(_without_pretrained(model_cfg)))
+            return MODELS.build(ConfigDict(_offline(model_cfg, keeps_files=pretrained)))
         except Exception as error:  # constructors report a wrong config with any type
             raise InputError(
                 f"The config's model can't be built. {type(error).__name__}: {error}"
             ) from error
-    segmentor = revert_sync_batchnorm(segmentor)
+
+
+def expose_weights(segmentor: nn.Module) -> nn.Module:
+    """Have the model's ``state_dict`` hold all of its weights, and return the model."""
     for module in segmentor.modules():
         if type(module).state_dict is not nn.Module.state_dict or module._state_dict_hooks:
-            module.state_dict = MethodType(_whole_state_dict, module)
+            module.state_dict = MethodType(_whole_state_dict, module)  # type: ignore[method-assign]
     return segmentor
+
+
+def names_pretrained(model_cfg: Mapping) -> bool:
+    """Whether the config has any part start from a file of weights."""
+    return _offline(model_cfg, keeps_files=True) != _offline(model_cfg, keeps_files=False)
 
 
 def check_adaptable_config(model_cfg: Mapping) -> None:
@@ -78,13 +94,51 @@ def check_adaptable(segmentor: nn.Module, images: Tensor | None = None) -> None:
             f"{type(head).__name__} with num_classes=1 can't be adapted: mmseg makes no mask of "
             'its one score. It must be trained with the background as a class.'
         )
+    check_normalises(segmentor)
     if images is None:
         return
     try:
         with evaluating(segmentor):
+            check_gives_class_map(segmentor, images)
             _check_logits_are_stock(segmentor, images)
     except NotImplementedError as error:  # a compiled operator is missing
         raise InputError(f"The model can't run here. {error}") from error
+
+
+def check_normalises(segmentor: nn.Module) -> None:
+    """Refuse a model that has only mmengine's stand-in for a data preprocessor."""
+    if type(segmentor.data_preprocessor) is BaseDataPreprocessor:
+        raise InputError(f"The config's {type(segmentor).__name__} {NO_NORMALISATION}")
+
+
+def has_own_decision(segmentor: nn.Module) -> bool:
+    """Whether the model turns logits into classes by other code than mmseg's."""
+    return any(
+        getattr(type(segmentor), name, None) is not getattr(EncoderDecoder, name)
+        for name in ('test_step', 'forward', 'predict', 'postprocess_result')
+    )
+
+
+@torch.no_grad()
+def check_gives_class_map(segmentor: Any, images: Tensor) -> None:
+    """Refuse a model whose own result for normalised ``images`` is not one class a pixel."""
+    if has_own_decision(segmentor):
+        shapes = dict.fromkeys(('ori_shape', 'img_shape', 'pad_shape'), images.shape[2:])
+        with torch.random.fork_rng([images.device] if images.is_cuda else []):
+            results = segmentor(images[:1], [SegDataSample(metainfo=shapes)], mode='predict')
+        class_map(segmentor, results[0])
+
+
+def class_map(segmentor: nn.Module, result: SegDataSample) -> Tensor:
+    """The (H, W) classes in a result of the model's."""
+    masks: Any = result.pred_sem_seg.data if 'pred_sem_seg' in result else ()
+    if len(masks) != 1:
+        raise InputError(
+            f"The config's {type(segmentor).__name__} answers with {len(masks)} masks in "
+            'pred_sem_seg, not with one map of classes. Multi-label models, where a pixel may have '
+            'several classes, are not supported.'
+        )
+    return masks[0]
 
 
 @torch.no_grad()
@@ -124,20 +178,24 @@ def _refuse(class_names: Iterable[str]) -> None:
             raise InputError(f"{model} ({class_name}) can't be adapted: it {reason}.")
 
 
-def _without_pretrained(cfg: Any) -> Any:
-    """Copy a config, leaving out whatever would read weights from a file or the network."""
+def _offline(cfg: Any, keeps_files: bool) -> Any:
+    """Copy a config, leaving out whatever would fetch weights, but for the files that it names."""
+
+    def is_kept(value: Any) -> bool:
+        return keeps_files or not _loads_weights(value)
+
     if isinstance(cfg, list | tuple):
-        return type(cfg)(_without_pretrained(item) for item in cfg if not _loads_weights(item))
+        return type(cfg)(_offline(item, keeps_files) for item in cfg if is_kept(item))
     if not isinstance(cfg, Mapping):
         return cfg
-    copy = {
-        key: _without_pretrained(value) for key, value in cfg.items() if not _loads_weights(value)
-    }
+    copy = {key: _offline(value, keeps_files) for key, value in cfg.items() if is_kept(value)}
     # timm's backbones download in their constructor, and do so by default.
     pretrained = cfg.get('pretrained', _default_of('pretrained', cfg.get('type')))
-    if pretrained:
-        copy['pretrained'] = False if pretrained is True else None
-    if copy.get('checkpoint_path'):
+    if pretrained is True:
+        copy['pretrained'] = False
+    elif pretrained and not keeps_files:
+        copy['pretrained'] = None
+    if copy.get('checkpoint_path') and not keeps_files:
         copy['checkpoint_path'] = ''
     return copy
 

@@ -1,0 +1,1 @@
+"""Reading users' labels: their files, their values and their tables of classes."""

@@ -1,0 +1,1 @@
+"""Versions of the source that are helped to see the target."""

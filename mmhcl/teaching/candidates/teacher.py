@@ -1,0 +1,116 @@
+"""The frozen source model, helped to see the target."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import torch
+from mmengine.registry import MODELS
+from torch import Tensor, nn
+
+from mmhcl.history import HistoricalModel
+from mmhcl.norms import batch_norms, estimate_statistics
+from mmhcl.seg.models.dense import DenseModel
+from mmhcl.views import Batch, Mirror
+
+from .tone import ToneCurve, fit_tone, input_mismatch, norm_mismatch
+
+Curve = Callable[[Tensor], Tensor]
+LOOKS = {None: 'images as they are', 'norms': 'the look restored', 'inputs': 'brightness corrected'}
+MISMATCHES = dict(norms=norm_mismatch, inputs=input_mismatch)
+
+
+class Look(NamedTuple):
+    """All that sets a teacher apart from the source, without a copy of its weights."""
+
+    curve: Curve
+    buffers: dict[str, Tensor]
+
+    def model(self, source: DenseModel) -> DenseModel:
+        """A frozen copy of the source, with these norm statistics."""
+        model = frozen_copy(source)
+        model.load_state_dict(self.buffers, strict=False)
+        return model
+
+    def state_dict(self) -> dict | None:
+        """None for a user's own kind of curve, which may be any function."""
+        if type(self.curve) is not ToneCurve:
+            return None
+        return dict(curve=dict(self.curve.state_dict()), buffers=self.buffers)
+
+    @classmethod
+    def from_state_dict(cls, state: Mapping, device: torch.device) -> Look:
+        curve = ToneCurve(state['curve']['per_band'].shape[1], 0, 1).requires_grad_(False)
+        curve.load_state_dict(state['curve'])
+        return cls(curve.to(device), state['buffers'])
+
+
+@MODELS.register_module()
+class SourceTeacher:
+    """The source's weights, behind a tone curve and with moved norm statistics.
+
+    A subclass corrects the images in its own way through :meth:`fit_curve`.
+
+    Args:
+        restore: What the tone curve makes the images match: the statistics stored in the
+            ``'norms'``, the mean of the preprocessor's ``'inputs'``, or None.
+        norm_amount: How far BatchNorm's statistics then move to the target's, from 0 to 1.
+        steps: The length of the curve's fit.
+    """
+
+    def __init__(self, restore: str | None = None, norm_amount: float = 0.0, steps: int = 36):
+        if restore is not None and restore not in MISMATCHES:
+            raise ValueError(f'restore must be None or in {list(MISMATCHES)}, not {restore!r}')
+        self.restore, self.norm_amount, self.steps = restore, norm_amount, steps
+        self.curve: Curve = nn.Identity()
+
+    def __str__(self) -> str:
+        return f'{LOOKS[self.restore]} and norm statistics moved {self.norm_amount:.0%}'
+
+    def suits(self, source: DenseModel) -> bool:
+        """Whether the model has what this teacher works with."""
+        return bool(batch_norms(source)) or (self.restore != 'norms' and not self.norm_amount)
+
+    def fit(self, source: DenseModel, batches: Sequence[Batch], curves: dict) -> SourceTeacher:
+        """Fit to crops of the target. ``curves`` lets teachers share their fitted curves."""
+        key = (self.restore, self.steps) if type(self) is SourceTeacher else self
+        if key not in curves:
+            curves[key] = self.fit_curve(source, batches)
+        self.curve = curves[key]
+        self.fit_statistics(source, batches)
+        return self
+
+    def fit_curve(self, source: DenseModel, batches: Sequence[Batch]) -> Curve:
+        """A function from (N, C, H, W) target images to those that the source is shown."""
+        if self.restore is None:
+            return nn.Identity()
+        return fit_tone(frozen_copy(source), batches, MISMATCHES[self.restore], self.steps)
+
+    def fit_statistics(self, source: DenseModel, batches: Iterable[Batch]) -> None:
+        """Start again from the source's norm statistics, and move them to those of ``batches``."""
+        self.model = frozen_copy(source)
+        restored = ((self.curve(batch.images), batch.valid) for batch in batches)
+        estimate_statistics(self.model, restored, self.norm_amount)
+
+    @property
+    def look(self) -> Look | None:
+        """None where the teacher sees the images as they are."""
+        if isinstance(self.curve, nn.Identity):
+            return None
+        return Look(self.curve, dict(self.model.named_buffers()))
+
+    @torch.no_grad()
+    def __call__(self, images: Tensor, scale: float = 1.0, mirror: Mirror | None = None) -> Tensor:
+        """Logits of (N, C, H, W) images of any size, from a rescaled or mirrored view."""
+        logits = self.model.infer(self.curve(images), scale, flip=mirror is not None)
+        return mirror.swap_scores(logits) if mirror else logits
+
+
+def frozen_copy(source: DenseModel) -> DenseModel:
+    """A copy whose kernels lie as its inputs do, which spares a conversion in every call."""
+    model = HistoricalModel(source).module
+    for layer in model.modules():
+        if isinstance(layer, nn.Conv2d):
+            layer.to(memory_format=source.memory_format)  # type: ignore[call-overload]
+    return model

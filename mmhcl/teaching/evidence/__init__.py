@@ -1,0 +1,1 @@
+"""What is measured of the images and of each candidate."""

@@ -1,0 +1,1 @@
+"""What a user's few labels show, and what they correct."""

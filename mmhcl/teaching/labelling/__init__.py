@@ -1,0 +1,1 @@
+"""The teachers' labels of the target."""

@@ -1,0 +1,155 @@
+"""From all that was measured to what the run does: one pure function, and one value."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from mmhcl.io.wording import abridge
+from mmhcl.labels.drafts import describe_drafts
+
+from .decision import doubts
+from .decision.rule import Decision
+from .evidence.measuring import Evidence
+from .guidance.advice import Advice
+
+
+@dataclass(frozen=True)
+class Group:
+    """Windows that are taught alike. Today, one group has them all."""
+
+    teachers: tuple[int, ...]  # positions among the candidates, the best first
+    scale: float  # at which they see the windows
+
+
+@dataclass(frozen=True)
+class Plan:
+    """``check`` prints it, training follows it, and the report shows it."""
+
+    evidence: Evidence
+    advice: Advice | None
+    course: str  # 'keep' the source, let it teach itself ('safe'), or learn corrections ('bold')
+    groups: tuple[Group, ...]  # none if the source is kept
+    moves_statistics: bool  # whether the student takes the target's
+    reasons: tuple[str, ...]
+    doubts: tuple[str, ...]
+
+    @property
+    def teachers(self) -> tuple[int, ...]:
+        return tuple(index for group in self.groups for index in group.teachers)
+
+    @property
+    def shares(self) -> tuple[list[float], list[float]]:
+        return _shares(self.evidence, self.teachers)
+
+    @property
+    def table(self) -> list[dict]:
+        """A row for each candidate but the source."""
+        return [
+            dict(teacher=one.name, **one.gains, chosen=index in self.teachers)
+            for index, one in enumerate(self.evidence.candidates[1:], 1)
+        ]
+
+
+@dataclass(frozen=True)
+class Policy:
+    """The settings are those of ``TeacherHook``, which documents them."""
+
+    rule: Callable[[Evidence, float | None], Decision]
+    min_support: float | None = 3.0
+    moves_statistics: bool | None = None
+    despite_doubts: bool = False
+
+    @property
+    def heeds_doubts(self) -> bool:
+        """Whoever imposes the teachers knows better."""
+        return self.min_support is not None and not self.despite_doubts
+
+
+def make_plan(policy: Policy, evidence: Evidence, advice: Advice | None = None) -> Plan:
+    """The rule chooses, a grave doubt may veto that, and the user's labels have the last word."""
+    decision = policy.rule(evidence, policy.min_support)
+    decision = _doubted(decision, evidence, policy.heeds_doubts)
+    reasons = [*_circumstances(evidence), decision.reason]
+    found = list(decision.doubts)
+    if advice:
+        reasons += [describe_drafts(advice.drafts)] if advice.drafts else []
+        reasons += _account(advice, evidence, would_keep=not decision.teachers)
+        found += [_suspicion(advice)] if advice.suspects else []
+        remarks, misgivings = advice.of_new_classes
+        reasons, found = reasons + remarks, found + misgivings
+        decision = _advised(decision, evidence, advice)
+    groups = (Group(decision.teachers, evidence.scale),) if decision.teachers else ()
+    moves = (
+        decision.moves_statistics if policy.moves_statistics is None else policy.moves_statistics
+    )
+    return Plan(evidence, advice, decision.course, groups, moves, tuple(reasons), tuple(found))
+
+
+def _shares(evidence: Evidence, teachers: Sequence[int]) -> tuple[list[float], list[float]]:
+    """Each class's percentage, as the source sees it and as the best teacher does."""
+    source, best = (evidence.candidates[index].shares for index in (0, (*teachers, 0)[0]))
+    return [100 * share for share in source], [100 * share for share in best]
+
+
+def _doubted(decision: Decision, evidence: Evidence, heeds_doubts: bool) -> Decision:
+    if decision.doubts:  # the rule has found the images useless
+        return decision
+    teachers = [evidence.candidates[index] for index in decision.teachers]
+    found = doubts.of_evidence(evidence, teachers)
+    if doubts.is_other_subject(evidence, teachers):
+        grave, fault = doubts.SUBJECT, 'The source makes no sense of the images'
+    elif lost := doubts.lost_classes(evidence.classes, *_shares(evidence, decision.teachers)):
+        grave, fault = doubts.vanished(lost), 'The best teacher loses a class'
+    else:
+        return replace(decision, doubts=found)
+    if teachers and heeds_doubts:
+        decision = Decision('keep', f'{fault}, so the source is kept. {doubts.OVERRULE}')
+    return replace(decision, doubts=(grave, *found))
+
+
+def _advised(decision: Decision, evidence: Evidence, advice: Advice) -> Decision:
+    if advice.estimate is None:
+        return decision
+    if advice.estimate.choice == 'source':
+        return Decision('keep', '')
+    teachers, moves = decision.teachers or (0,), decision.moves_statistics
+    if advice.teacher is not None:
+        teachers, moves = (advice.teacher,), evidence.candidates[advice.teacher].moves_statistics
+    is_plain = teachers == (0,) and evidence.scale == 1
+    return Decision('safe' if is_plain else 'bold', '', teachers, moves)
+
+
+def _circumstances(evidence: Evidence) -> list[str]:
+    found = []
+    if evidence.missing_prior:
+        found.append(
+            f'The run went on without a prior, so expect less gain. {evidence.missing_prior}.'
+        )
+    if evidence.scale != 1:
+        found.append(
+            f"A factor of {evidence.scale:g} brings the images to the source's scale. Merely "
+            'resizing them may serve you better than training: keep your checkpoint, and put '
+            f"dict(type='Resize', scale_factor={float(evidence.scale)}, keep_ratio=True) in your "
+            'test pipeline, after its loader and any other Resize.'
+        )
+    return found
+
+
+def _account(advice: Advice, evidence: Evidence, would_keep: bool) -> list[str]:
+    if advice.estimate is None:
+        return ['No label could be used, so the run went on without labels.']
+    found = ['That was decided without your labels, which may overrule it.'] * would_keep
+    found.append(advice.estimate.verdict)
+    if advice.teacher is not None:
+        name = evidence.candidates[advice.teacher].name
+        found.append(f'By your labels, the best teacher is the source with {name}.')
+    return found
+
+
+def _suspicion(advice: Advice) -> str:
+    listed = abridge(f'{name} ({fault})' for name, fault in advice.suspects.items())
+    if advice.suspects.keys() <= set(advice.images):
+        return f'These labels look faulty, and were used all the same: {listed}. Check them.'
+    return (
+        f'These labels look faulty, and were left out: {listed}. Mend them and run again. If they '
+        'are right, pass --cfg-options custom_hooks.TeacherHook.labelled.keep_suspects=True.'
+    )

@@ -1,0 +1,68 @@
+"""Record the shifts of the bank that have no record yet, and write its summary."""
+
+import argparse
+import json
+from fnmatch import fnmatch
+from pathlib import Path
+
+import yaml
+
+from mmhcl.cli import reporting_mistakes
+from mmhcl.io.atomic import write_text
+
+from .recording import code_name, record
+from .shifts import Shift, list_shifts
+from .summary import summarise
+
+
+def parse_args() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog='python -m studies.bank', description=__doc__)
+    parser.add_argument('only', nargs='*', default=['*'], help="as in 'real/*' or '*/cells/*'")
+    parser.add_argument('--records', type=Path, default=Path('docs/results/bank.jsonl'))
+    parser.add_argument('--cache', type=Path, default=Path('work_dirs/bank'))
+    parser.add_argument('--stale', action='store_true', help="redo other code's records too")
+    parser.add_argument('--suite', type=Path, help='record nothing: write a suite for whole runs')
+    return parser.parse_args()
+
+
+def read_records(path: Path) -> dict[str, dict]:
+    """The latest one of each shift."""
+    lines = path.read_text('utf-8').splitlines() if path.exists() else []
+    return {one['shift']: one for one in map(json.loads, lines)}
+
+
+def add_record(path: Path, shift: Shift, code: str, found: dict) -> None:
+    """A line each, appended, so that several processes can share the file."""
+    names = dict(shift=str(shift), origin=shift.origin, field=shift.source.site.field)
+    text = json.dumps(dict(names, kind=shift.source.kind, edit=shift.edit, code=code, **found))
+    rounded = json.loads(text, parse_float=lambda digits: float(f'{float(digits):.4g}'))
+    with path.open('a', encoding='utf-8') as file:
+        file.write(json.dumps(rounded, separators=(',', ':')) + '\n')
+
+
+def main() -> None:
+    args, shifts, code = parse_args(), list_shifts(), code_name()
+    chosen = {
+        shift: None
+        for pattern in args.only
+        for shift in shifts
+        if fnmatch(f'{shift.origin}/{shift.source.site.field}/{shift}', pattern)
+    }
+    if not chosen:
+        raise SystemExit(f'No ORIGIN/FIELD/SHIFT matches {" or ".join(args.only)}.')
+    if args.suite:
+        tasks = {str(one): one.build(args.cache) for one in chosen if one.origin != 'foreign'}
+        suite = dict(tasks=tasks, methods=dict(source={}, default={}))
+        write_text(args.suite, yaml.safe_dump(suite, sort_keys=False))
+        return
+    for shift in chosen:
+        old = read_records(args.records).get(str(shift))
+        if old is None or (args.stale and old['code'] != code):
+            add_record(args.records, shift, code, record(shift.build(args.cache)))
+    records = list(read_records(args.records).values())
+    write_text(args.records.with_suffix('.md'), summarise(records, len(shifts)))
+
+
+if __name__ == '__main__':
+    with reporting_mistakes():
+        main()

@@ -1,0 +1,90 @@
+# Written by mmhcl adapt. Repeat the run with tools/train.py.
+default_scope = 'mmseg'
+custom_imports = {'imports': ['mmhcl']}
+model = {
+    'type': 'AdaptiveSegmentor',
+    'segmentor': {
+        'type': 'EncoderDecoder',
+        'data_preprocessor': {
+            'type': 'SegDataPreProcessor',
+            'mean': [123.675, 116.28, 103.53],
+            'std': [58.395, 57.12, 57.375],
+            'bgr_to_rgb': True,
+            'size': (32, 32),
+        },
+        'backbone': {
+            'type': 'ResNet',
+            'depth': 18,
+            'stem_channels': 4,
+            'base_channels': 4,
+            'num_stages': 2,
+            'strides': (1, 1),
+            'dilations': (1, 1),
+            'out_indices': (0, 1),
+            'norm_cfg': {'type': 'BN'},
+        },
+        'decode_head': {
+            'type': 'FCNHead',
+            'in_channels': 8,
+            'channels': 8,
+            'num_convs': 1,
+            'norm_cfg': {'type': 'BN'},
+            'num_classes': 3,
+        },
+        'test_cfg': {'mode': 'whole'},
+    },
+    'source_checkpoint': 'source.pth',
+    'method': {'type': 'ReferenceHCL'},
+    'view': {'crop_size': (32, 32), 'scale_range': (0.8, 1.5), 'flip': True},
+}
+train_dataloader = {
+    'batch_size': 8,
+    'num_workers': 0,
+    'dataset': {
+        'type': 'TargetImages',
+        'images': 'images',
+        'ignore_mask': None,
+        'nodata': None,
+        'pipeline': [{'type': 'LoadImageFromFile'}],
+        'metainfo': {
+            'classes': ['class_0', 'class_1', 'class_2'],
+            'palette': [[255, 25, 25], [82, 117, 204], [96, 153, 15]],
+        },
+    },
+}
+train_cfg = {'type': 'AdaptLoop', 'max_iters': 12, 'history_amp': True}
+optim_wrapper = {
+    'type': 'OptimWrapper',
+    'optimizer': {'type': 'AdamW', 'lr': 3e-05, 'weight_decay': 0.01},
+}
+param_scheduler = [{'type': 'PolyLR', 'by_epoch': False}]
+custom_hooks = [
+    {
+        'type': 'TeacherHook',
+        'teachers': [{}],
+        'min_support': None,
+        'signals': [],
+        'num_batches': 1,
+        'scales': (1.0, 1.25),
+        'balance': 0.0,
+        'view': {'crop_size': (32, 32), 'scale_range': (1.0, 1.0)},
+    },
+    {
+        'type': 'RestartedEMAHook',
+        'decay': 0.996,
+        'interval': 300,
+        'norm_stats': 'batch',
+    },
+    {'type': 'SnapshotHook', 'interval': 300, 'norm_stats': 'batch'},
+]
+default_hooks = {
+    'logger': {'type': 'LoggerHook', 'interval': 20, 'log_metric_by_epoch': False},
+    'checkpoint': {'type': 'AtomicCheckpointHook', 'interval': 100},
+    'pictures': {'type': 'LivePicturesHook'},
+    'report': {'type': 'ReportHook', 'config': 'source.py', 'cfg_options': {}},
+    'export': {'type': 'ExportHook'},
+}
+log_processor = {'by_epoch': False}
+visualizer = {'type': 'Visualizer', 'vis_backends': []}
+randomness = {'seed': 3}
+recipe = 'hcl-reference'

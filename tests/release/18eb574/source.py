@@ -1,0 +1,2 @@
+default_scope = 'mmseg'
+model = {'type': 'EncoderDecoder', 'data_preprocessor': {'type': 'SegDataPreProcessor', 'mean': [123.675, 116.28, 103.53], 'std': [58.395, 57.12, 57.375], 'bgr_to_rgb': True, 'size': (32, 32)}, 'backbone': {'type': 'ResNet', 'depth': 18, 'stem_channels': 4, 'base_channels': 4, 'num_stages': 2, 'strides': (1, 1), 'dilations': (1, 1), 'out_indices': (0, 1), 'norm_cfg': {'type': 'BN'}}, 'decode_head': {'type': 'FCNHead', 'in_channels': 8, 'channels': 8, 'num_convs': 1, 'norm_cfg': {'type': 'BN'}, 'num_classes': 3}, 'test_cfg': {'mode': 'whole'}}
