@@ -18,7 +18,8 @@ from mmhcl.io.checkpoint import read_checkpoint
 from .sites import ROOT, SHARED, TO_IDD, Site, images_of
 
 KINDS = ('plain', 'robust', 'groupnorm')
-ITERS = dict(plain=600, groupnorm=400)
+ITERS, BATCH = dict(plain=400, groupnorm=250), 4
+THIN = ('cracks', 'roads')  # cross-entropy alone learns nothing but background in so few steps
 IMAGENET = 'timm/resnet18.a1_in1k', 'model.safetensors'
 CODE = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:8]
 
@@ -68,6 +69,9 @@ def _move(cfg: Config, site: Site) -> dict:
     dataset.update(data_root=str(site.training), img_suffix=first.suffix)
     resize = next(step for step in dataset.pipeline if step['type'] == 'RandomResize')
     resize['scale'] = cv2.imread(str(first)).shape[1::-1]
+    if site.field in THIN:
+        dice = dict(type='DiceLoss', use_sigmoid=False, ignore_index=0, loss_weight=0.3)
+        cfg.model.decode_head.loss_decode = [cfg.model.decode_head.loss_decode, dice]
     if site.name == 'idd':
         classes = yaml.safe_load(TO_IDD.read_bytes())['classes']
         cfg.model.decode_head.num_classes = len(classes)
@@ -87,6 +91,7 @@ def _train(cfg: Config, start: dict, iters: int, folder: Path) -> None:
     folder.mkdir(parents=True)
     cfg.param_scheduler[0]['end'] = cfg.train_cfg.max_iters = iters
     cfg.dump(folder / 'config.py')
+    cfg.train_dataloader.batch_size = BATCH
     torch.save(dict(state_dict=start), folder / 'start')
     cfg.update(
         work_dir=str(folder / 'log'),
