@@ -27,13 +27,15 @@ from mmhcl.labels.label_space import NO_CLASS, LabelSpace
 from mmhcl.seg.models.dense import DenseModel
 from mmhcl.teaching import Teaching
 from mmhcl.teaching.decision.doubts import SUBJECT
+from mmhcl.teaching.labelling.labeller import share_views
 from mmhcl.teaching.pipeline import Trial
 from mmhcl.teaching.plan import make_plan
 from mmhcl.views import TargetSample, Window
 from studies.few_labels import evenly_spaced
 
+from .shifts import SCORED_IMAGES
+
 FORMAT_VERSION = 1
-SCORED_IMAGES = 24
 KEEP, RESIZE = 'keep', 'resize'
 
 
@@ -100,6 +102,9 @@ def score_options(
     with trial.features.holding(windows) if trial.features else nullcontext():
         for teachers in dict.fromkeys([*alone, chosen or (0,)]):
             labeller = teaching.prepare(source, trial, teachers)
+            # Mirrored views would double the bank's cost.
+            team = [trial.candidates[index] for index in teachers]
+            labeller.views = share_views(team, sorted({view[1] for view in labeller.views}), None)
             scores[option_name(teachers)] = test.score(labeller.label, scale)
     return scores
 

@@ -17,8 +17,9 @@ from .sites import FIELDS, TO_IDD, Site, images_of, label_of
 from .sources import KINDS, Source
 
 SEED = 0
-MAX_IMAGES = 200
+MAX_IMAGES, SCORED_IMAGES = 64, 24
 EDITS_OF_OTHER_KINDS = 3  # for each source that isn't plain
+UNBUILDABLE = ('hrf-robust',)  # the shared script can't run a preprocessor that pads
 
 
 @dataclass(frozen=True)
@@ -46,13 +47,12 @@ class Shift:
         if self.origin != 'foreign':
             paths.update(test_images=test / 'images', test_labels=test / 'labels')
         if self.origin == 'camera':
-            _write_edited(images_of(test), self.edit, _generator(str(self)), folder)
+            _write_edited(_at_most(SCORED_IMAGES, test), self.edit, _generator(str(self)), folder)
             images = folder / 'images'
             paths.update(images=images, test_images=images, test_labels=folder / 'labels')
         if self.origin == 'real':
             (folder / 'images').mkdir(parents=True)
-            files = images_of(self.target.unlabelled)
-            for file in evenly_spaced(files, min(len(files), MAX_IMAGES)):
+            for file in _at_most(MAX_IMAGES, self.target.unlabelled):
                 shutil.copy(file, folder / 'images')
             paths.update(images=folder / 'images')
             if self.target.name == 'idd':
@@ -69,6 +69,8 @@ def list_shifts() -> list[Shift]:
         home, *others = sites
         shifts += [Shift(Source(a, 'plain'), b) for a, b in itertools.permutations(sites, 2)]
         for source in (Source(home, kind) for kind in KINDS):
+            if str(source) in UNBUILDABLE:
+                continue
             if source.kind == 'plain':
                 edits = list(EDITS)
                 shifts += [Shift(source, one[1]) for one in FIELDS.values() if one is not sites]
@@ -77,6 +79,11 @@ def list_shifts() -> list[Shift]:
                 shifts += [Shift(source, other) for other in others]
             shifts += [Shift(source, home, str(edit)) for edit in edits]
     return sorted(shifts, key=lambda one: one.source.kind != 'plain' or not one.source.site.is_home)
+
+
+def _at_most(count: int, split: Path) -> list[Path]:
+    files = images_of(split)
+    return evenly_spaced(files, min(len(files), count))
 
 
 def _generator(name: str) -> np.random.Generator:
