@@ -33,7 +33,7 @@ setup(
     cmdclass={'build_py': BuildWithMim},
     packages=find_packages(include=['mmhcl', 'mmhcl.*']),
     py_modules=['_mmhcl_command'],
-    package_data={'mmhcl': ['py.typed', 'report/templates/*']},
+    package_data={'mmhcl': ['py.typed', 'report/templates/*', 'teaching/decision/*.json']},
     python_requires='>=3.10',
     # Only small packages: users bring a stack, often a compiled one, that must stay as it is.
     install_requires=[

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .apis.check import check
     from .apis.evaluate import evaluate
     from .apis.predict import predict
+    from .apis.profile import profile
 
 __all__ = [
     'InputError',
@@ -21,6 +22,7 @@ __all__ = [
     'check',
     'evaluate',
     'predict',
+    'profile',
     'register_all_modules',
 ]
 
@@ -28,12 +30,12 @@ __all__ = [
 def register_all_modules() -> None:
     """Put mmhcl's classes in the registries of mmengine and mmseg."""
     seg = ('seg.benchmarks', 'seg.data.datasets', 'seg.inference.metrics')
-    for name in (*seg, 'student', 'methods', 'hooks', 'engine'):
+    for name in (*seg, 'student', 'methods', 'hooks', 'engine', 'apis.profile_hook'):
         importlib.import_module(f'{__name__}.{name}')
 
 
 def __getattr__(name: str) -> Any:
-    if name in ('adapt', 'check', 'evaluate', 'predict'):
+    if name in ('adapt', 'check', 'evaluate', 'predict', 'profile'):
         register_all_modules()
         return getattr(importlib.import_module(f'{__name__}.apis.{name}'), name)
     raise AttributeError(f'module {__name__!r} has no attribute {name!r}')

@@ -81,6 +81,7 @@ def build_parser() -> argparse.ArgumentParser:
     def add_teaching(add: Any) -> None:
         add('--seed', type=int, default=0, metavar='S', help='decides every draw (default: 0)')
         add('--prior', metavar='NAME|PATH|none', help='DINOv2, by Hugging Face name or folder')
+        add('--profile', metavar='FILE', help="of the source's site, from mmhcl profile")
         add('--scale', type=float, metavar='F', help="factor to the source's (default: searched)")
         add('--max-memory', type=float, metavar='GIB', help="to fit into (default: the GPU's free)")
         add('--despite-doubts', action='store_true', help='of the subject, or of a lost class')
@@ -123,6 +124,14 @@ def build_parser() -> argparse.ArgumentParser:
     add('--json', metavar='FILE', help='also write the scores here')
     add('--against', metavar='OTHER_CHECKPOINT', help='compare, with a bootstrap interval')
     add('--skip-unlabelled', action='store_true', help='score only the images that have labels')
+    add_empty_regions(add)
+
+    add = add_command('profile', "describe the model's own site, for whoever adapts it later")
+    add('labels', nargs='?', metavar='LABELS', help="default: the model's own predictions")
+    add('--out', required=True, metavar='FILE', help='such as site.safetensors')
+    add('--prior', metavar='NAME|PATH', help='DINOv2, by Hugging Face name or folder')
+    add_label_reading(add)
+    add('--skip-unlabelled', action='store_true', help='use only the images that have labels')
     add_empty_regions(add)
 
     add = add_command('predict', 'write masks and overlays')

@@ -26,7 +26,7 @@ TAUGHT: dict[str, Any] = dict(
     mix=dict(type='ClassMixView'),
     augment=dict(type='PhotometricView'),
 )
-RULE = dict(type='BurdenRule')
+RULE = dict(type='FittedRule')
 PRIOR = dict(type='DINOv2Prior', name='facebook/dinov2-small', optional=True)
 # Distillation ties the answers alone. Tying the features too keeps more of an old site.
 REHEARSAL = dict(hisnce=dict(loss_weight=0.03))
@@ -62,6 +62,7 @@ REFERENCE_HOOKS: list[dict] = [
         num_batches=1,
         scales=(1.0, 1.25),
         balance=0.0,
+        edges=0.0,
         prior=None,
         scale=1.0,
         moves_statistics=True,

@@ -5,10 +5,26 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from mmengine import Config
+from mmengine.registry import MODELS
 
+from mmhcl.priors import Prior
 from mmhcl.seg.models.dense import DenseModel
 from mmhcl.seg.models.segmentors import build_segmentor
 from tests.helpers import portable_dropout, tiny_model_cfg, write_scenes, write_source
+
+COLOURS = dict(type='HuePrior')
+
+
+@MODELS.register_module()
+class HuePrior(Prior):
+    """Sees the hue of each patch, whatever the light."""
+
+    def __init__(self, sign=1):
+        self.sign = sign
+
+    def __call__(self, window):
+        levels = (F.avg_pool2d(self.picture(window), 4) + 0.01).log()
+        return self.sign * F.normalize(levels - levels.mean(0), dim=0)
 
 
 def read(folder):

@@ -35,7 +35,7 @@ from .resources import plan_memory, train
 from .resume import check_same_inputs, check_same_run, current_method, recipe_record, resumed_config
 from .run_folder import RunFolder
 from .source import Source
-from .teaching_options import pin_prior, set_teaching
+from .teaching_options import check_profile, pin_prior, set_teaching
 from .to_label import finish
 
 
@@ -61,6 +61,7 @@ def adapt(
     device, launcher = choose_device(asked.device), find_launcher()
     method = current_method(asked, folder)
     inputs = [config, checkpoint, *([] if method in RECIPES else [method])]
+    inputs += [asked.profile] if asked.profile else []
     with holding(folder.path, launcher):
         folder.check(absolute_path(images), list(map(absolute_path, inputs)))
         folder.check_contents(asked.resume, asked.overwrite)
@@ -159,6 +160,7 @@ def _begin(
 ) -> None:
     if not resuming:
         pin_prior(cfg)
+        check_profile(cfg, targets)
     plan_memory(cfg, targets, device, asked.max_memory, folder if resuming else None)
     barrier()
     if is_main_process() and not resuming:

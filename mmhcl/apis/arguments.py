@@ -22,6 +22,7 @@ class CheckOptions:
         tiles: Whether the images keep their own scale, without the test pipeline's resize.
         prior: The encoder that refines the labels: a Hugging Face name, a folder or ``'none'``.
             By default it is the recipe's, which is done without where it can't be had.
+        profile: A profile of the source's site, as :func:`profile` writes it.
         scale: The factor that brings the images to the source's scale; by default it is searched.
         despite_doubts: Adapt although the images seem to show another subject, or a class is lost.
         cfg_options: Settings by dotted key. Those of the stock model (``model.test_cfg.mode``)
@@ -37,6 +38,7 @@ class CheckOptions:
     nodata: float | Sequence[float] | None = None
     tiles: bool | None = None
     prior: PathLike | None = None
+    profile: PathLike | None = None
     scale: float | None = None
     despite_doubts: bool = False
     cfg_options: Mapping[str, Any] | None = None

@@ -10,6 +10,7 @@ from mmengine.runner import set_random_seed
 from mmhcl.engine.launch import choose_device
 from mmhcl.engine.loop import build_dataset, impose
 from mmhcl.errors import building
+from mmhcl.hooks.teachers import TeacherHook
 from mmhcl.io.outputs import check_destinations, write_json
 from mmhcl.io.paths import PathLike, refusing_empty_paths, user_path
 from mmhcl.io.stopping import stopping_cleanly
@@ -18,9 +19,7 @@ from mmhcl.limits import PREPARATION, Limits
 from mmhcl.report.choices import suggest_images
 from mmhcl.seg.data.datasets import TargetImages
 from mmhcl.student.remembering.looks import has_sites
-from mmhcl.teaching import Teaching
 from mmhcl.teaching.decision import doubts
-from mmhcl.teaching.decision.rule import BurdenRule
 from mmhcl.teaching.findings import Findings
 from mmhcl.teaching.plan import make_plan
 from mmhcl.teaching.shifts import describe_shift
@@ -37,7 +36,7 @@ from .to_label import export_masks, kind_of_drafts
 FORMAT_VERSION = 1
 COURSES = dict(
     keep='keep your checkpoint as it is',
-    safe="train on the source's own labels, refined by the prior",
+    safe="train on the source's own labels, repaired",
     bold='train on the labels of teachers that see the images corrected',
 )
 
@@ -67,7 +66,7 @@ def check(
     cfg = configure_run(source, dataset, load_recipe('default'), None, asked.seed)
     set_teaching(cfg, asked)
     apply_options(cfg, run_options)
-    inputs = [config, checkpoint, images, asked.ignore_mask]
+    inputs = [config, checkpoint, images, asked.ignore_mask, asked.profile]
     drafts = {} if to_label is None else {kind_of_drafts(to_label): to_label}
     check_destinations(dict(check=json, **drafts), inputs)
 
@@ -97,15 +96,16 @@ def _judge(cfg: Config, targets: TargetImages, device: torch.device) -> dict[str
         model = MODELS.build(cfg.model)
     model.init_weights()
     with building('the teachers'):
-        teaching: Teaching = HOOKS.build(teacher_settings(cfg)).teaching
+        hook: TeacherHook = HOOKS.build(teacher_settings(cfg))
+    hook.take_profile(targets.metainfo['classes'], targets.channels)
+    teaching = hook.teaching
     sample = TargetSample(targets, model.view, cfg.train_dataloader.batch_size, seed, device)
     impose(Limits.at(cfg.train_cfg.get('memory', ()), PREPARATION), model, sample)
     model.to(device).eval().dense.probe(next(sample.batches(1, size=1)).images)
     trial = teaching.examine(model.dense, sample, targets.metainfo['classes'])
     findings.adopt(plan := make_plan(teaching.policy, trial.evidence))
 
-    rule = teaching.policy.rule
-    shifted, shift = describe_shift(plan, rule if isinstance(rule, BurdenRule) else BurdenRule())
+    shifted, shift = describe_shift(plan)
     before, after = plan.shares
     again = [] if has_sites(model.source_meta) else doubts.of_source(model.source_meta)
     moved = doubts.of_shares(trial.evidence.classes, before, after)
@@ -118,6 +118,7 @@ def _judge(cfg: Config, targets: TargetImages, device: torch.device) -> dict[str
         statistics='target' if plan.moves_statistics else 'source',
         scale=findings.scale,
         prior=findings.prior,
+        forecast=findings.forecast,
         reasons=findings.reasons,
         doubts=list(dict.fromkeys([*again, *plan.doubts, *moved])),
         teachers=findings.teachers,

@@ -110,11 +110,25 @@ def evaluate(
     return result
 
 
+def find_some(
+    images: PathLike, ignore_mask: PathLike | None, at_most: int | None = None
+) -> list[ImageFile]:
+    """The images, without any ignore masks among them, or so many that are evenly spaced."""
+    files = find_images(images)
+    files = files if ignore_mask is None else IgnoreMasks(ignore_mask).leave_out(files, images)
+    return _spaced(files, at_most)
+
+
+def _spaced(files: Sequence[ImageFile], at_most: int | None) -> list[ImageFile]:
+    count = min(len(files), at_most or len(files))
+    return [files[index * len(files) // count] for index in range(count)]
+
+
 class Scorer:
     """Checkpoints of one config, and labelled images that have been paired and checked.
 
-    The arguments are those of :func:`evaluate`. The temporary files of an export are removed by
-    ``close()``, or else with the scorer.
+    The arguments are those of :func:`evaluate`, and ``at_most`` takes a sample of the images. The
+    temporary files of an export are removed by ``close()``, or else with the scorer.
     """
 
     def __init__(
@@ -133,16 +147,17 @@ class Scorer:
         nodata: float | Sequence[float] | None = None,
         tiles: bool | None = None,
         reviewed: bool = False,
+        at_most: int | None = None,
     ):
         cfg = load_stock_config(config, cfg_options)
         ignored = None if ignore_mask is None else IgnoreMasks(ignore_mask)
-        files = find_images(images)
-        files = ignored.leave_out(files, images) if ignored else files
+        # Where few have labels, a sample of the images might have none.
+        files = find_some(images, ignore_mask, None if skip_unlabelled else at_most)
         chosen = choose_device(device, training=False)
         self._predictors = [
             Predictor(cfg, one, chosen, ignore_mask, nodata, tiles) for one in checkpoints
         ]
-        first = self._predictors[0]
+        self.predictor = first = self._predictors[0]
         for checkpoint, other in zip(checkpoints, self._predictors, strict=True):
             if other.classes != first.classes and sorted(other.classes) == sorted(first.classes):
                 raise InputError(
@@ -157,7 +172,8 @@ class Scorer:
                     files, first.reader, labels, *how, 'skip' if skip_unlabelled else 'refuse'
                 )
             )
-            self.pairs, self.space = self._labels.pairs, self._labels.space
+            pairs, self.space = self._labels.pairs, self._labels.space
+            self.pairs = {file: pairs[file] for file in _spaced(list(pairs), at_most)}
             if ignored:
                 ignored.check(self.pairs)
             self._watched = {file: self._check(file) for file in self.pairs}
@@ -166,7 +182,7 @@ class Scorer:
         self.drafts: list[str] = []
         near = [labels, *checkpoints, os.curdir]
         self._draft_files = None if reviewed else DraftFiles(first.classes, first.palette, near)
-        self._is_agreement = False
+        self.is_agreement = False
 
     def confusions(self) -> Iterator[tuple[ImageFile, np.ndarray]]:
         """Yield each image with the ``confusion_matrix`` of each checkpoint, M x K x (K + 1).
@@ -187,12 +203,16 @@ class Scorer:
             else:
                 yield file, confusions
         if finder:
-            self._is_agreement = finder.has_only_predictions and len(self._predictors) == 1
-            self.drafts = [] if self._is_agreement else finder.names
+            self.is_agreement = finder.has_only_predictions and len(self._predictors) == 1
+            self.drafts = [] if self.is_agreement else finder.names
         yield from (item for item in doubtful.items() if item[0].name not in self.drafts)
         if len(self.skipped) + len(self.drafts) + len(self.trained_on) == len(self.pairs):
             changes = [f'{entry["reason"]}.' for entry in self.skipped[:1]]
             raise InputError(' '.join(['No image is left to score.', *changes, *self.remarks()]))
+
+    def read_label(self, file: ImageFile) -> np.ndarray:
+        """An image's label, in the classes of ``space``."""
+        return self._labels.files.read(self.pairs[file])
 
     def remarks(self) -> Iterator[str]:
         """What a reader of the scores has to know of the labels."""
@@ -204,15 +224,15 @@ class Scorer:
             )
         if self.drafts:
             yield describe_drafts(self.drafts)
-        if self._is_agreement:
+        if self.is_agreement:
             yield "All the labels are a model's masks, so this is agreement with it, not accuracy."
 
     def _score(self, file: ImageFile, finder: DraftFinder | None) -> tuple[np.ndarray, bool]:
         """An image's confusions, and whether its label may be a draft."""
         from_model, count = np.array(self.space.from_model, np.int16), len(self.space.names)
-        image = self._predictors[0].reader.read(file, by_windows=True)
+        image = self.predictor.reader.read(file, by_windows=True)
         self._check_size(file, image.original_shape)
-        label, region = self._labels.files.read(self.pairs[file]), image.placement.region
+        label, region = self.read_label(file), image.placement.region
         masks = [predictor.segment(image) for predictor in self._predictors]
         may_be_draft = bool(finder and self._labels.examine(finder, file, label, region, masks))
         if image.empty is not None:
@@ -234,7 +254,7 @@ class Scorer:
         size = read_header(file.path).upright_size if os.access(file.path, os.R_OK) else None
         if size != self._labels.files.shapes[label]:
             # A header can mislead: the loader has the last word.
-            self._check_size(file, self._predictors[0].reader.read(file).original_shape)
+            self._check_size(file, self.predictor.reader.read(file).original_shape)
         return [WatchedFile(file.path), WatchedFile(label)]
 
     def _check_size(self, file: ImageFile, shape: Sequence[int]) -> None:

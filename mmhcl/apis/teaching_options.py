@@ -1,4 +1,4 @@
-"""``--prior``, ``--scale`` and ``--despite-doubts``, as settings of the hook that teaches."""
+"""``--prior``, ``--profile``, ``--scale`` and ``--despite-doubts``, as the teachers' settings."""
 
 from pathlib import Path
 
@@ -8,10 +8,12 @@ from mmengine.registry import MODELS
 
 from mmhcl.engine.run_config import resolve
 from mmhcl.errors import InputError, building
-from mmhcl.hooks.teachers import TeacherHook
+from mmhcl.hooks.teachers import TeacherHook, open_profile
+from mmhcl.io.paths import PathLike, absolute_path
 from mmhcl.priors import PriorUnavailable
 from mmhcl.ranks import agreed
 from mmhcl.recipes import PRIOR
+from mmhcl.seg.data.datasets import TargetImages
 
 from .arguments import CheckOptions
 from .options import hook_settings
@@ -27,11 +29,14 @@ def set_teaching(cfg: Config, asked: CheckOptions) -> None:
     prior, scale, despite_doubts = asked.prior, asked.scale, asked.despite_doubts
     hook, without = teacher_settings(cfg), isinstance(prior, str) and prior.lower() == 'none'
     if hook is None:
-        if scale is not None or despite_doubts or not (prior is None or without):
+        if scale is not None or despite_doubts or asked.profile or not (prior is None or without):
             raise InputError(
-                '--prior, --scale and --despite-doubts need a method with teachers, as the default.'
+                '--prior, --profile, --scale and --despite-doubts need a method with teachers, as '
+                'the default.'
             )
         return
+    if asked.profile:
+        hook.profile = str(absolute_path(asked.profile))
     if despite_doubts:
         hook.despite_doubts = True
     if scale is not None:
@@ -40,12 +45,24 @@ def set_teaching(cfg: Config, asked: CheckOptions) -> None:
     if without and present.get('type', 'NoPrior') != 'NoPrior':
         hook.prior = None
     elif prior is not None and not without:
-        folder = Path(prior).expanduser()
-        name = str(folder.absolute() if str(prior) and folder.exists() else prior)
-        if present.get('name') != name:
+        if present.get('name') != (name := prior_name(prior)):
             hook.prior = dict(type='DINOv2Prior', name=name)
         elif present.get('optional') and not present.get('revision'):  # a resumed run's is pinned
             hook.prior.optional = False
+
+
+def prior_name(prior: PathLike) -> str:
+    """A folder's absolute path, or else a name on the hub."""
+    folder = Path(prior).expanduser()
+    return str(folder.absolute() if str(prior) and folder.exists() else prior)
+
+
+def check_profile(cfg: Config, targets: TargetImages) -> None:
+    """Stop before any work, unless a profile suits the model, the images and the pinned prior."""
+    hook = teacher_settings(cfg)
+    if hook and hook.get('profile'):
+        classes = targets.metainfo['classes']
+        open_profile(hook.profile, classes, targets.channels, hook.get('prior', PRIOR))
 
 
 def pin_prior(cfg: Config) -> None:

@@ -85,12 +85,18 @@ def _work(run: Run, out: Path, started: float) -> None:
 
 
 def _adapt_and_score(run: Run, folder: Path) -> dict:
-    paths = run.paths
+    paths, asked = run.paths, dict(run.options)
+    model_options, _ = split_options(asked.get('cfg_options') or {})
+    if asked.pop('profile', False):  # the owner's work, which the run's time leaves out
+        site = paths['config'], paths['checkpoint'], paths['profile_images']
+        how: dict = dict(prior=asked.get('prior'), cfg_options=model_options)
+        out = folder / 'profile.safetensors'
+        asked['profile'] = mmhcl.profile(*site, paths.get('profile_labels'), out=out, **how)
     started, cpu_started = time.perf_counter(), time.process_time()
     # A run that was cut short starts again, so that its time is that of a whole run.
     inputs = paths['config'], paths['checkpoint'], paths['images']
     with GpuPeak() as gpu_peak:
-        adapted = mmhcl.adapt(*inputs, folder, seed=run.seed, overwrite=True, **run.options)
+        adapted = mmhcl.adapt(*inputs, folder, seed=run.seed, overwrite=True, **asked)
     on_gpu = torch.cuda.is_initialized()
     result: dict[str, Any] = dict(
         seconds=round(time.perf_counter() - started, 1),
@@ -107,8 +113,9 @@ def _adapt_and_score(run: Run, folder: Path) -> dict:
 
     # Only now are labels read, and only the checkpoint that a user would get is scored.
     test = paths['test_images'], paths['test_labels']
-    options, _ = split_options(run.options.get('cfg_options') or {})
-    evaluate = partial(mmhcl.evaluate, paths['config'], adapted, cfg_options=options, reviewed=True)
+    evaluate = partial(
+        mmhcl.evaluate, paths['config'], adapted, cfg_options=model_options, reviewed=True
+    )
     scores = evaluate(*test, label_map=paths.get('label_map'))
     result.update(mIoU=scores['mIoU_present'], IoU={c['name']: c['IoU'] for c in scores['classes']})
     if 'source_images' in paths:

@@ -12,8 +12,17 @@ import yaml
 from mmhcl.errors import InputError
 
 TASK_NEEDS = ('config', 'checkpoint', 'images', 'test_images', 'test_labels')
-TASK_MAY_HAVE = ('label_map', 'source_images', 'source_labels')
-METHOD_MAY_HAVE = ('method', 'seeds', 'iters', 'prior', 'remember', 'cfg_options', 'tasks')
+TASK_MAY_HAVE = ('label_map', 'source_images', 'source_labels', 'profile_images', 'profile_labels')
+METHOD_MAY_HAVE = (
+    'method',
+    'seeds',
+    'iters',
+    'prior',
+    'profile',
+    'remember',
+    'cfg_options',
+    'tasks',
+)
 
 
 @dataclass(frozen=True)
@@ -71,6 +80,8 @@ def read_suite(path: str | os.PathLike) -> list[Run]:
             raise InputError(f'{where}: seeds must be a list such as [0, 1, 2], not {seeds!r}.')
         if not isinstance(chosen, list) or not set(chosen) <= set(tasks):
             raise InputError(f'{where}: tasks must be a list of {list(tasks)}, not {chosen!r}.')
+        if options.get('profile') and not all('profile_images' in tasks[one] for one in chosen):
+            raise InputError(f'{where}: profile needs tasks with profile_images.')
         seeds = list(dict.fromkeys(seeds))
         runs += [Run(task, name, seed, tasks[task], options) for seed in seeds for task in chosen]
     return runs

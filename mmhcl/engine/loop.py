@@ -28,7 +28,7 @@ from mmhcl.limits import LABELLED, PREPARATION, Limits
 from mmhcl.norms import batch_norms
 from mmhcl.seg.configs.overrides import check_placement
 from mmhcl.seg.configs.reading import image_pipeline
-from mmhcl.seg.data.datasets import TargetImages
+from mmhcl.seg.data.datasets import TargetImages, window_size_for
 from mmhcl.seg.models.freezing import at_rate_zero
 from mmhcl.seg.models.recomputing import building_graph
 from mmhcl.student import Student
@@ -321,8 +321,7 @@ def build_dataset(
         )
     if 'pipeline' not in settings:
         settings['pipeline'] = image_pipeline(cfg)
-    # An even split of a larger image must still leave room for a crop.
-    settings.setdefault('window_size', [max(2 * side, 640) for side in crop_size])
+    settings.setdefault('window_size', window_size_for(crop_size))
     with building('train_dataloader.dataset'):
         dataset = TargetImages(**settings)
         if resumed and dataset.is_marked and _stored_fingerprint(resumed) != dataset.fingerprint:

@@ -18,6 +18,7 @@ from mmhcl.registry import METHODS
 FORMAT_VERSION = 2
 HEADER = '# Written by mmhcl adapt. Repeat the run with tools/train.py.\n'
 RETIRED_RECIPES = {'default-v1': 'default'}
+RETIRED_RULES = 'SupportRule', 'BurdenRule'
 # The classes of settings that need name none, by their key.
 IMPLIED_TYPES = dict(
     hisnce='HisNCELoss',
@@ -31,7 +32,10 @@ IMPLIED_TYPES = dict(
 # Version 1 stored only overrides, so it leans on the defaults of its time. These have changed.
 VERSION_1_DEFAULTS: dict[str, dict[str, Any]] = dict(
     TeacherHook=dict(
-        signals=[dict(type='SteadinessSignal'), dict(type='CertaintySignal')], prior=None, scale=1.0
+        signals=[dict(type='SteadinessSignal'), dict(type='CertaintySignal')],
+        prior=None,
+        scale=1.0,
+        edges=0.0,
     ),
     ImitationHook=dict(steps=800, rate=0.006),
     RememberHook=dict(rehearsal=None),
@@ -73,7 +77,7 @@ def _upgrade_version_1(cfg: Config) -> None:
             hook.rehearsal = {'hisnce': None, **(hook.rehearsal or {})}
             _drop_what_did_nothing(hook.rehearsal)
         if hook.type == 'TeacherHook':
-            _replace_first_rule(hook)
+            _replace_old_rule(hook)
         if hook.type in ('TeacherHook', 'RememberHook') and hook.get('view'):
             hook.view.pop('flip', None)  # the model's view says that now
     cfg.train_dataloader.dataset.legacy = True  # its windows must stay those of its labels
@@ -95,18 +99,19 @@ def _drop_what_did_nothing(method: Any) -> None:
         method.mix = None
 
 
-def _replace_first_rule(hook: Any) -> None:
+def _replace_old_rule(hook: Any) -> None:
     """``SupportRule`` was the default, and always gave the student the target's statistics."""
-    if (hook.get('rule') or dict(type='SupportRule'))['type'] != 'SupportRule':
+    if (rule := (hook.get('rule') or dict(type='SupportRule'))['type']) not in RETIRED_RULES:
         return
     hook.pop('rule', None)
-    if hook.get('min_support', 0) is None:
-        hook.moves_statistics = True
-    else:
+    if hook.get('min_support', 0) is not None:
+        hook.pop('min_support', None)  # its unit was another
         tell(
-            'This config is for the rule of default-v1, which is retired. Labels that its run has '
-            "saved are kept. Without them, today's rule decides."
+            f'This config is for {rule}, which is retired. Labels that its run has saved are kept. '
+            "Without them, today's rule decides."
         )
+    elif rule == 'SupportRule':
+        hook.moves_statistics = True
 
 
 def _resolved(value: Any, implied: str | None = None) -> Any:

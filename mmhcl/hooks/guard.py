@@ -17,7 +17,7 @@ class GuardHook(PartHook):
 
     The teachers never train, so a model can't gain by growing more confident or more
     self-consistent. After a collapse, a vanished class or a drift, the model returns to its best
-    state so far and goes on at a tenth of the learning rate. The source is kept if the final
+    state so far and goes on at a third of the learning rate. The source is kept if the final
     weights are no closer to the teachers than it is, or have lost one of its classes.
 
     Args:

@@ -4,15 +4,18 @@ from mmengine.registry import HOOKS, MODELS
 from mmengine.runner import Runner
 
 from mmhcl.errors import InputError
+from mmhcl.io.paths import user_path
 from mmhcl.recipes import REHEARSAL
 from mmhcl.student.remembering import Remembering
 from mmhcl.student.remembering.looks import read_looks
 from mmhcl.student.remembering.old_images import open_old_images
 from mmhcl.student.state import RunState
+from mmhcl.teaching.profile import read_profile
 from mmhcl.views import TargetSample, source_view
 
 from .base import StatefulHook
 from .student import student_of
+from .teachers import TeacherHook
 
 
 @HOOKS.register_module()
@@ -23,7 +26,8 @@ class RememberHook(StatefulHook):
 
     Args:
         old_images: Settings of a :class:`TargetImages` of the old site, such as
-            ``dict(images='day/')``. Without them, the target's images stand in for it.
+            ``dict(images='day/')``. Without them, the target's images stand in for it, in
+            the look of any profile.
         average: The source's share in the mean of the weights and norm statistics.
         length: The steps of rehearsal for each of the run's. With 0, the mean is the result.
         rate: Adam's learning rate in those steps, as a share of the run's.
@@ -57,6 +61,9 @@ class RememberHook(StatefulHook):
         model, new, old = RunState.of(runner).model, RunState.of(runner).sample, None
         trainable = [one for one in model.dense.parameters() if one.requires_grad]
         looks = read_looks(model.source_meta, model.source_checkpoint, new.dataset.channels)
+        if not (looks or self.old_images):
+            paths = (hook.profile for hook in runner.hooks if isinstance(hook, TeacherHook))
+            looks = [read_profile(user_path(path)).look for path in paths if path]
         if self.old_images:
             dataset = open_old_images(runner.cfg, self.old_images, new.dataset)
             old = TargetSample(dataset, new.view, new.batch_size, new.seed, new.device)

@@ -3,10 +3,13 @@
 import math
 from collections.abc import Sequence
 
+import torch
 from mmengine.registry import DATASETS, HOOKS, MODELS
 from mmengine.runner import Runner
 
 from mmhcl.errors import InputError, building
+from mmhcl.io.paths import user_path
+from mmhcl.priors import PriorUnavailable
 from mmhcl.recipes import PRIOR, RULE
 from mmhcl.student.new_classes import check_rows
 from mmhcl.student.state import RunState
@@ -14,17 +17,20 @@ from mmhcl.teaching import Supervision, Teaching
 from mmhcl.teaching.guidance.labelled import LabelledImages
 from mmhcl.teaching.guidance.user_labels import UserLabels
 from mmhcl.teaching.plan import Policy
+from mmhcl.teaching.profile import Profile, read_profile
 from mmhcl.views import source_view
 
 from .base import StatefulHook
 
 TEACHERS = (
-    dict(restore='norms', norm_amount=0.0),
-    dict(restore='norms', norm_amount=1.0),
-    dict(restore='inputs', norm_amount=0.0),
-    dict(restore='inputs', norm_amount=1.0),
+    dict(restore='norms', mixes=True),
+    dict(norm_amount=1.0, norm_depth=0.4),
+    dict(restore='norms', mixes=True, norm_amount=1.0, norm_depth=0.4),
+    dict(restore='inputs', fallback=True),
 )
-SIGNALS = tuple(dict(type=f'{name}Signal') for name in ('Steadiness', 'Certainty', 'Coherence'))
+SIGNALS = tuple(
+    dict(type=f'{name}Signal') for name in ('Steadiness', 'Certainty', 'Coherence', 'Accord')
+)
 REFINER = dict(type='ProbeRefiner')
 
 
@@ -34,8 +40,8 @@ class TeacherHook(StatefulHook):
 
     Args:
         teachers: Configs of the candidates, each a :class:`SourceTeacher` by default.
-        min_support: The points, of all signals together, that a candidate must gain over the
-            source. With None, every candidate teaches, despite any doubt.
+        min_support: The mIoU by which the low end of the best forecast must clear the rule's
+            floor. With None, every candidate teaches, despite any doubt.
         scales: The scales that labels are averaged over, mirrored too if the model's view flips.
         balance: Probabilities are divided by their class's share to this power, which keeps
             rare and thin classes alive.
@@ -44,7 +50,7 @@ class TeacherHook(StatefulHook):
             should be the source's in training, or a change of scale or of framing passes for a
             shift.
         signals: Configs of the :class:`Signal` classes that judge the candidates.
-        rule: Config of what decides from their evidence: a :class:`BurdenRule`.
+        rule: Config of what decides from their evidence: a :class:`FittedRule`.
         prior: Config of a :class:`Prior`, or None.
         refiner: Config of what improves the labels where there is a prior, or None.
         scale: The factor that brings the images to the source's scale. With None, it is searched.
@@ -54,6 +60,8 @@ class TeacherHook(StatefulHook):
             its teachers have them.
         despite_doubts: Whether to train although the images seem to show another subject, and to
             hand over a model that has lost a class.
+        edges: How far the labels' borders are drawn towards the edges in the images, from 0 to 1.
+        profile: The path of a profile of the source's site, as ``mmhcl profile`` writes it.
     """
 
     priority = 'VERY_HIGH'  # while the model is still the source
@@ -62,7 +70,7 @@ class TeacherHook(StatefulHook):
     def __init__(
         self,
         teachers: Sequence[dict] = TEACHERS,
-        min_support: float | None = 3.0,
+        min_support: float | None = 0.0,
         scales: Sequence[float] = (1.0, 1.4),
         balance: float = 0.4,
         num_batches: int = 12,
@@ -75,9 +83,12 @@ class TeacherHook(StatefulHook):
         labelled: dict | None = None,
         moves_statistics: bool | None = None,
         despite_doubts: bool = False,
+        edges: float = 0.5,
+        profile: str | None = None,
     ) -> None:
         super().__init__()
         check_scale(scale)
+        self.profile = profile
         self.labelled = build_labelled(labelled) if labelled else None
         self.teaching = Teaching(
             teachers=teachers,
@@ -90,6 +101,7 @@ class TeacherHook(StatefulHook):
             prior=prior,
             refiner=refiner,
             scale=scale,
+            edges=edges,
         )
 
     def before_train(self, runner: Runner) -> None:
@@ -107,6 +119,7 @@ class TeacherHook(StatefulHook):
         # Labelling may cost as much as training, whose steps are each three forward passes.
         budget = 3 * math.prod(run.model.view.crop_size) * run.max_iters * run.batch_size
         model, labels = run.model, self._read_labels(runner)
+        self.take_profile(model.class_info['classes'], run.sample.dataset.channels)
         inputs = model.dense, run.sample, model.class_info['classes']
         run.supervise(self.teaching(*inputs, budget, run.findings, labels))
 
@@ -121,12 +134,32 @@ class TeacherHook(StatefulHook):
         supervision = RunState.of(runner).supervision
         return supervision.state_dict() if supervision else {}
 
+    def take_profile(self, classes: Sequence[str], bands: int) -> None:
+        """Give the teaching any profile."""
+        if self.profile:
+            self.teaching.profile = open_profile(self.profile, classes, bands, self.teaching.prior)
+
     def _read_labels(self, runner: Runner, resuming: bool = False) -> UserLabels | None:
         if self.labelled is None:
             return None
         run = RunState.of(runner)
         model = run.model.source_meta, run.model.dense.segmentor
         return self.labelled.read(run.sample.dataset, runner.cfg, *model, resuming)
+
+
+def open_profile(path: str, classes: Sequence[str], bands: int, prior: dict | None) -> Profile:
+    """Read it, and stop unless it suits the run's classes, images and prior."""
+    profile, cpu = read_profile(user_path(path)), torch.device('cpu')
+    profile.check_model(path, classes, bands)
+    with torch.random.fork_rng(devices=[]):
+        encoder = MODELS.build(prior) if prior else None
+        try:
+            if encoder:
+                encoder.load(cpu)
+        except PriorUnavailable as error:
+            raise InputError(f'The profile {path} needs its prior. {error}') from error
+        profile.check_prior(path, encoder, cpu)
+    return profile
 
 
 def build_labelled(config: dict) -> LabelledImages:

@@ -10,7 +10,7 @@ from .config_text import config_text
 # These may change: files move (their content is checked), and so do machines.
 MOVABLE = {'source_checkpoint', 'images', 'ignore_mask', 'cache_dir', 'out_dir'}
 MOVABLE |= {'batch_size', 'num_workers', 'pin_memory', 'loss_scale', 'compile', 'history_amp'}
-MOVABLE_LABELS = ('.labelled.labels', '.labelled.label_map', '.labelled.config')
+MOVABLE_LABELS = ('.labelled.labels', '.labelled.label_map', '.labelled.config', '.profile')
 RUNTIME = ('default_hooks', 'log_', 'visualizer', 'env_cfg', 'model_wrapper')
 RUNTIME_IN_PARTS = (
     *('optim_wrapper.type', 'optim_wrapper.dtype', 'train_dataloader.prefetch_factor'),

@@ -57,6 +57,7 @@ def build_record(
         course='keep' if kept_source and findings.course else findings.course,
         scale=findings.scale,
         prior=findings.prior,
+        forecast=None if kept_source else findings.forecast,
         labels=findings.labels,
         remembered=findings.remembered,
         sample=dict(windows=len(changes), of=len(dataset), changed=changed_share(areas)),

@@ -90,13 +90,13 @@ class Guard:
         run.model.rewind(self.best['weights'])
         run.optimizer.optimizer.state.clear()
         for group in run.optimizer.param_groups:
-            group['lr'] /= 10
+            group['lr'] /= 3
         self.steps_back += 1
         run.stopped = self.steps_back >= self.patience or iteration == run.max_iters
         run.findings.note(
             f'At iteration {iteration}, {fault}. The guard went back to iteration '
             f'{self.best["iteration"]} and '
-            f'{"stopped" if run.stopped else "cut the learning rate to a tenth"}.'
+            f'{"stopped" if run.stopped else "cut the learning rate to a third"}.'
         )
 
 

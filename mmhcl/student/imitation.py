@@ -15,7 +15,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from mmengine.dist import broadcast
-from torch import Tensor
+from torch import Tensor, nn
 
 from mmhcl import compat
 from mmhcl.io.progress import track
@@ -46,7 +46,11 @@ class Imitation:
         if (look := run.labels_for('ImitationHook').look) is None:
             return
         model, steps = run.model.dense, min(self.steps, 4 * run.max_iters)
-        self.front = agreed(fit_front(model, look, run.sample, steps, self.patch_size, self.rate))
+        if isinstance(look.curve, nn.Identity):  # the teacher's statistics are all that it needs
+            model.load_state_dict(look.buffers, strict=False)
+        else:
+            front = fit_front(model, look, run.sample, steps, self.patch_size, self.rate)
+            self.front = agreed(front)
         for tensor in (*model.parameters(), *model.buffers()):
             broadcast(tensor.data)
         if self.front:

@@ -20,6 +20,7 @@ class Findings:
     scale: float = 1.0
     prior: str | None = None
     evidence: dict | None = None
+    forecast: dict | None = None  # of the chosen teacher's gain
     labels: dict | None = None  # what came of the user's, if there are any
     remembered: dict | None = None  # None unless the run was to keep old sites
 
@@ -32,6 +33,7 @@ class Findings:
     def adopt(self, plan: Plan) -> None:
         self.course, self.scale, self.prior = plan.course, plan.evidence.scale, plan.evidence.prior
         self.evidence, self.teachers = asdict(plan.evidence), plan.table
+        self.forecast = plan.forecast._asdict() if plan.forecast else None
         self.labels = plan.advice.record if plan.advice else None
         self.doubts.extend(plan.doubts)
         for one in plan.evidence.candidates[1:]:

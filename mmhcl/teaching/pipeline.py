@@ -14,12 +14,12 @@ from mmhcl.ranks import agreed
 from mmhcl.seg.models.dense import DenseModel
 from mmhcl.views import Batch, RandomCropView, TargetSample
 
-from .candidates.teacher import SourceTeacher
+from .candidates.teacher import SiteTeacher, SourceTeacher
 from .candidates.tone import fit_batch_size
-from .decision.rule import choose_scale
+from .decision.scale import choose_scale
 from .evidence.features import Features, see_through
 from .evidence.framing import gain_upside_down, try_scales, widened
-from .evidence.measuring import Evidence, compare_candidates
+from .evidence.measuring import Evidence, Home, compare_candidates
 from .evidence.screening import is_blank
 from .evidence.signals import Signal
 from .evidence.subject import strangeness
@@ -29,7 +29,11 @@ from .guidance.readings import Describer
 from .guidance.user_labels import UserLabels
 from .labelling.labeller import Labeller, affordable_windows, label_windows, share_views
 from .plan import Policy, make_plan
+from .profile import Profile
+from .profile.profile import weights_digest
 from .supervision import Supervision
+
+PROFILED_BALANCE = 0.6  # a profile's opinion has done the rest of it
 
 
 class Trial(NamedTuple):
@@ -61,6 +65,8 @@ class Teaching:
     prior: dict | None
     refiner: dict | None
     scale: float | None
+    edges: float
+    profile: Profile | None = None
 
     def __call__(
         self,
@@ -115,8 +121,9 @@ class Teaching:
         sample = sample.rescaled(self.scale or choose_scale(framings))
         view = widened(view, sample.scale, source)
         crops = list(sample.cut(view, sample.worth(4 * self.num_batches, view), size))
-        features, fault = see_through(self.prior, crops)
-        candidates = fit_candidates([{}, *self.teachers], source, crops)
+        profile = self.profile and self.profile.to(sample.device)
+        features, fault = see_through(self.prior, crops, profile)
+        candidates = fit_candidates([{}, *self.teachers], source, crops, profile)
         scored = compare_candidates(candidates, self.signals, crops, features)
         # Uncorrected, the images' look would pass for another subject.
         corrected = [pair for pair in zip(candidates, scored, strict=True) if pair[0].look]
@@ -134,6 +141,7 @@ class Teaching:
             missing_prior=fault,
             classes=list(classes),
             strangeness=strangeness(source, nearest[0].curve, crops) if nearest else None,
+            home=_home(features, source),
         )
         return Trial(agreed(evidence), sample, candidates, crops, features)
 
@@ -156,8 +164,10 @@ class Teaching:
         # Shrinking loses detail that small objects need, so the views keep some more of it.
         scales = [scale * (1.4 if trial.sample.scale <= 0.5 else 1) for scale in self.scales]
         views = share_views(teachers, scales, trial.sample.view.mirror)
-        bias = -self.balance * trial.shares(chosen).clamp_min(1e-4).log()
-        return Labeller(views, refiner, bias, trial.features)
+        is_profiled = trial.features and trial.features.profile
+        balance = self.balance * (PROFILED_BALANCE if is_profiled else 1)
+        bias = -balance * trial.shares(chosen).clamp_min(1e-4).log()
+        return Labeller(views, refiner, bias, trial.features, self.edges)
 
     def _refit(self, source: DenseModel, trial: Trial, teachers: Sequence[SourceTeacher]) -> None:
         """Teachers label whole windows, so their statistics are taken at that scale."""
@@ -167,9 +177,20 @@ class Teaching:
             teacher.fit_statistics(source, trial.sample.covering_batches(at_least, size))
 
 
-def fit_candidates(configs: Sequence[dict], source: DenseModel, crops: list) -> list[SourceTeacher]:
+def _home(features: Features | None, source: DenseModel) -> Home | None:
+    if not (features and (profile := features.profile)):
+        return None
+    is_own = profile.weights == weights_digest(source.segmentor)
+    accuracy = profile.accuracy if is_own else None
+    return Home(profile.kinship(features.mean), profile.shares.tolist(), accuracy, is_own)
+
+
+def fit_candidates(
+    configs: Sequence[dict], source: DenseModel, crops: list, profile: Profile | None = None
+) -> list[SourceTeacher]:
     """Those of the configured teachers that suit the source, fitted to the crops."""
     teachers = [MODELS.build({'type': 'SourceTeacher', **config}) for config in configs]
+    teachers += [SiteTeacher(profile.look)] if profile else []
     teachers = [teacher for teacher in teachers if teacher.suits(source)]
     curves: dict = {}
     return [teacher.fit(source, crops, curves) for teacher in track(teachers, 'Fitting teachers')]

@@ -7,6 +7,7 @@ from mmhcl.io.wording import abridge
 from mmhcl.labels.drafts import describe_drafts
 
 from .decision import doubts
+from .decision.forecast import Forecast
 from .decision.rule import Decision
 from .evidence.measuring import Evidence
 from .guidance.advice import Advice
@@ -31,6 +32,7 @@ class Plan:
     moves_statistics: bool  # whether the student takes the target's
     reasons: tuple[str, ...]
     doubts: tuple[str, ...]
+    forecasts: tuple[Forecast, ...] = ()  # of every candidate, where the rule makes any
 
     @property
     def teachers(self) -> tuple[int, ...]:
@@ -39,6 +41,11 @@ class Plan:
     @property
     def shares(self) -> tuple[list[float], list[float]]:
         return _shares(self.evidence, self.teachers)
+
+    @property
+    def forecast(self) -> Forecast | None:
+        """That of the best teacher."""
+        return self.forecasts[self.teachers[0]] if self.forecasts and self.teachers else None
 
     @property
     def table(self) -> list[dict]:
@@ -54,7 +61,7 @@ class Policy:
     """The settings are those of ``TeacherHook``, which documents them."""
 
     rule: Callable[[Evidence, float | None], Decision]
-    min_support: float | None = 3.0
+    min_support: float | None = 0.0
     moves_statistics: bool | None = None
     despite_doubts: bool = False
 
@@ -66,8 +73,8 @@ class Policy:
 
 def make_plan(policy: Policy, evidence: Evidence, advice: Advice | None = None) -> Plan:
     """The rule chooses, a grave doubt may veto that, and the user's labels have the last word."""
-    decision = policy.rule(evidence, policy.min_support)
-    decision = _doubted(decision, evidence, policy.heeds_doubts)
+    decision = _useless(evidence, policy) or policy.rule(evidence, policy.min_support)
+    forecasts, decision = decision.forecasts, _doubted(decision, evidence, policy.heeds_doubts)
     reasons = [*_circumstances(evidence), decision.reason]
     found = list(decision.doubts)
     if advice:
@@ -81,7 +88,19 @@ def make_plan(policy: Policy, evidence: Evidence, advice: Advice | None = None) 
     moves = (
         decision.moves_statistics if policy.moves_statistics is None else policy.moves_statistics
     )
-    return Plan(evidence, advice, decision.course, groups, moves, tuple(reasons), tuple(found))
+    told = tuple(reasons), tuple(found), forecasts
+    return Plan(evidence, advice, decision.course, groups, moves, *told)
+
+
+def _useless(evidence: Evidence, policy: Policy) -> Decision | None:
+    """Images that should be mended, and not learnt."""
+    if evidence.windows - evidence.blank < min(doubts.FEW_WINDOWS, evidence.windows / 2):
+        fault = f'{evidence.blank} of {evidence.windows} images show nothing'
+        return Decision('keep', f'{fault}, so the source is kept.', doubts=(doubts.BLANK,))
+    if policy.min_support is not None and evidence.upside_down >= doubts.TURNED:
+        reason = 'The source does clearly better on the images upside down, so it is kept.'
+        return Decision('keep', reason, doubts=(doubts.UPSIDE_DOWN,))
+    return None
 
 
 def _shares(evidence: Evidence, teachers: Sequence[int]) -> tuple[list[float], list[float]]:
@@ -91,12 +110,14 @@ def _shares(evidence: Evidence, teachers: Sequence[int]) -> tuple[list[float], l
 
 
 def _doubted(decision: Decision, evidence: Evidence, heeds_doubts: bool) -> Decision:
-    if decision.doubts:  # the rule has found the images useless
+    if decision.doubts:  # the images are useless
         return decision
     teachers = [evidence.candidates[index] for index in decision.teachers]
     found = doubts.of_evidence(evidence, teachers)
     if doubts.is_other_subject(evidence, teachers):
         grave, fault = doubts.SUBJECT, 'The source makes no sense of the images'
+        if doubts.is_unlike_home(evidence):
+            fault = "The images show nothing like the profile's site"
     elif lost := doubts.lost_classes(evidence.classes, *_shares(evidence, decision.teachers)):
         grave, fault = doubts.vanished(lost), 'The best teacher loses a class'
     else:
@@ -124,6 +145,10 @@ def _circumstances(evidence: Evidence) -> list[str]:
         found.append(
             f'The run went on without a prior, so expect less gain. {evidence.missing_prior}.'
         )
+    if evidence.home and not evidence.home.is_of_checkpoint:
+        found.append('The profile is of another checkpoint, so it is used without its accuracy.')
+    elif evidence.home and evidence.home.accuracy is not None:
+        found.append(f"At the profile's site, the source scored {evidence.home.accuracy:.1f} mIoU.")
     if evidence.scale != 1:
         found.append(
             f"A factor of {evidence.scale:g} brings the images to the source's scale. Merely "

@@ -11,6 +11,7 @@ from mmhcl.cli import reporting_mistakes
 from mmhcl.io.atomic import write_text
 
 from .recording import code_name, record
+from .records import RECORDS, read_records
 from .shifts import Shift, list_shifts
 from .summary import summarise
 
@@ -18,17 +19,11 @@ from .summary import summarise
 def parse_args() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog='python -m studies.bank', description=__doc__)
     parser.add_argument('only', nargs='*', default=['*'], help="as in 'real/*' or '*/cells/*'")
-    parser.add_argument('--records', type=Path, default=Path('docs/results/bank.jsonl'))
+    parser.add_argument('--records', type=Path, default=RECORDS)
     parser.add_argument('--cache', type=Path, default=Path('work_dirs/bank'))
     parser.add_argument('--stale', action='store_true', help="redo other code's records too")
     parser.add_argument('--suite', type=Path, help='record nothing: write a suite for whole runs')
     return parser.parse_args()
-
-
-def read_records(path: Path) -> dict[str, dict]:
-    """The latest one of each shift."""
-    lines = path.read_text('utf-8').splitlines() if path.exists() else []
-    return {one['shift']: one for one in map(json.loads, lines)}
 
 
 def add_record(path: Path, shift: Shift, code: str, found: dict) -> None:
@@ -58,9 +53,11 @@ def main() -> None:
     for shift in chosen:
         old = read_records(args.records).get(str(shift))
         if old is None or (args.stale and old['code'] != code):
-            add_record(args.records, shift, code, record(shift.build(args.cache)))
+            found = record(shift.build(args.cache), shift.profile(args.cache))
+            add_record(args.records, shift, code, found)
     records = list(read_records(args.records).values())
-    write_text(args.records.with_suffix('.md'), summarise(records, len(shifts)))
+    baseline = read_records(RECORDS.with_stem('bank_baseline'))
+    write_text(args.records.with_suffix('.md'), summarise(records, baseline, len(shifts)))
 
 
 if __name__ == '__main__':

@@ -1,10 +1,9 @@
-"""One shift's record: the evidence, the plan, and each option's true score as a teacher."""
+"""One shift's record: the evidence, and each option's true score as a teacher."""
 
 import hashlib
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
@@ -26,17 +25,15 @@ from mmhcl.labels.label_maps import read_label_map
 from mmhcl.labels.label_space import NO_CLASS, LabelSpace
 from mmhcl.seg.models.dense import DenseModel
 from mmhcl.teaching import Teaching
-from mmhcl.teaching.decision.doubts import SUBJECT
-from mmhcl.teaching.labelling.labeller import share_views
+from mmhcl.teaching.candidates.teacher import SiteTeacher
 from mmhcl.teaching.pipeline import Trial
-from mmhcl.teaching.plan import make_plan
+from mmhcl.teaching.profile import read_profile
 from mmhcl.views import TargetSample, Window
 from studies.few_labels import evenly_spaced
 
 from .shifts import SCORED_IMAGES
 
-FORMAT_VERSION = 1
-KEEP, RESIZE = 'keep', 'resize'
+FORMAT_VERSION = 2
 
 
 def code_name() -> str:
@@ -46,32 +43,24 @@ def code_name() -> str:
     return hashlib.sha256(own_code().encode() + own).hexdigest()[:12]
 
 
-def record(task: Mapping[str, str]) -> dict:
-    """Labels are read only once the plan is made. A task without any gets no scores."""
+def record(task: Mapping[str, str], profile: Path) -> dict:
+    """Labels are read only once the evidence is in. A task without any gets no scores."""
     started = time.process_time()
     with DefaultScope.overwrite_default_scope('mmseg'):
-        teaching, source, trial = examine(task)
-        plan = make_plan(teaching.policy, trial.evidence)
-        scores = score_options(task, teaching, source, trial, plan.teachers)
+        teaching, source, trial = examine(task, profile)
+        scores = score_options(task, teaching, source, trial) if 'test_labels' in task else {}
     return dict(
         format_version=FORMAT_VERSION,
         checkpoint=file_sha256(task['checkpoint'])[:12],
         seconds=round(time.process_time() - started),
-        course=plan.course,
-        choice=option_name(plan.teachers),
-        doubts_subject=SUBJECT in plan.doubts,
+        own_candidates=_own_candidates(trial),
         scores=scores,
         evidence=asdict(trial.evidence),
     )
 
 
-def option_name(teachers: Sequence[int]) -> str:
-    """The teachers' positions among the evidence's candidates."""
-    return '+'.join(map(str, teachers)) or KEEP
-
-
-def examine(task: Mapping[str, str]) -> tuple[Teaching, DenseModel, Trial]:
-    """What ``mmhcl check`` measures, at seed 0."""
+def examine(task: Mapping[str, str], profile: Path) -> tuple[Teaching, DenseModel, Trial]:
+    """What ``mmhcl check --profile`` measures, at seed 0."""
     source = Source.open(task['config'], task['checkpoint'], {})
     dataset = dict(images=task['images'], copies=False)
     cfg = configure_run(source, dataset, load_recipe('default'), None, 0)
@@ -80,7 +69,7 @@ def examine(task: Mapping[str, str]) -> tuple[Teaching, DenseModel, Trial]:
     set_random_seed(0)
     model = MODELS.build(cfg.model)
     model.init_weights()
-    teaching = HOOKS.build(teacher_settings(cfg)).teaching
+    teaching = replace(HOOKS.build(teacher_settings(cfg)).teaching, profile=read_profile(profile))
     batch_size = cfg.train_dataloader.batch_size
     sample = TargetSample(targets, model.view, batch_size, 0, torch.device('cpu'))
     model.eval().dense.probe(next(sample.batches(1, size=1)).images)
@@ -88,25 +77,34 @@ def examine(task: Mapping[str, str]) -> tuple[Teaching, DenseModel, Trial]:
 
 
 def score_options(
-    task: Mapping[str, str], teaching: Teaching, source: DenseModel, trial: Trial, chosen: tuple
-) -> dict[str, float]:
-    """The mIoU of the source, and of the labels that each candidate and the plan would teach."""
-    if 'test_labels' not in task:
-        return {}
+    task: Mapping[str, str], teaching: Teaching, source: DenseModel, trial: Trial
+) -> dict:
+    """The mIoU of the source, and in each setting, of the labels that each candidate teaches."""
     test, scale = TestImages(task, trial.evidence.classes), trial.sample.scale
-    scores = {KEEP: test.score(partial(_predict, source), 1)}
+    scores: dict = dict(keep=test.score(partial(_predict, source), 1))
     if scale != 1:
-        scores[RESIZE] = test.score(partial(_predict, source), scale)
-    alone = [(index,) for index in range(len(trial.candidates))]
-    windows = [window.rescaled(scale) for window in test.windows]
-    with trial.features.holding(windows) if trial.features else nullcontext():
-        for teachers in dict.fromkeys([*alone, chosen or (0,)]):
-            labeller = teaching.prepare(source, trial, teachers)
-            # Mirrored views would double the bank's cost.
-            team = [trial.candidates[index] for index in teachers]
-            labeller.views = share_views(team, sorted({view[1] for view in labeller.views}), None)
-            scores[option_name(teachers)] = test.score(labeller.label, scale)
-    return scores
+        scores['resize'] = test.score(partial(_predict, source), scale)
+
+    def of_candidates(trial: Trial, count: int) -> list[float]:
+        labellers = (teaching.prepare(source, trial, [index]) for index in range(count))
+        return [test.score(replace(one, views=_cheap(one.views)).label, scale) for one in labellers]
+
+    own, features = _own_candidates(trial), trial.features
+    with features.holding([window.rescaled(scale) for window in test.windows]):
+        scores['profile'] = of_candidates(trial, len(trial.candidates))
+        features.profile = None
+        scores['prior'] = of_candidates(trial, own)
+    return dict(scores, bare=of_candidates(trial._replace(features=None), own))
+
+
+def _own_candidates(trial: Trial) -> int:
+    """How many there would be without the profile, whose own comes last."""
+    return sum(not isinstance(one, SiteTeacher) for one in trial.candidates)
+
+
+def _cheap(views: Sequence[tuple]) -> list[tuple]:
+    """Mirrored views would double the bank's cost."""
+    return [view for view in views if view[2] is None]
 
 
 class TestImages:

@@ -10,11 +10,14 @@ import cv2
 import numpy as np
 import yaml
 
+import mmhcl
+from mmhcl.teaching import probes
+from mmhcl.teaching.profile import making
 from studies.few_labels import evenly_spaced
 
 from .edits import EDITS
 from .sites import FIELDS, TO_IDD, Site, images_of, label_of
-from .sources import KINDS, Source
+from .sources import CODE, KINDS, Source
 
 SEED = 0
 MAX_IMAGES, SCORED_IMAGES = 64, 24
@@ -36,6 +39,16 @@ class Shift:
         if self.target.field != self.source.site.field:
             return 'foreign'
         return 'camera' if self.edit else 'real'
+
+    def profile(self, cache: Path) -> Path:
+        """The source's, measured on the split that it was trained on."""
+        config, checkpoint = self.source.build(cache)
+        maker = Path(making.__file__).read_bytes() + Path(probes.__file__).read_bytes()
+        path = cache / 'profiles' / f'{self.source}-{CODE}-{zlib.crc32(maker):08x}.safetensors'
+        if not path.exists():
+            split = self.source.site.training
+            mmhcl.profile(config, checkpoint, split / 'images', split / 'labels', out=path)
+        return path
 
     def build(self, cache: Path) -> dict[str, str]:
         """Write its folders afresh. Returns a task of a benchmark suite."""

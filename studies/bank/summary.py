@@ -1,50 +1,99 @@
-"""From records to the two figures that steer the decision: the ceiling and the regret."""
+"""From records to the figures that steer the decision, each from a fit without its field."""
 
-from collections.abc import Sequence
-from statistics import mean
+from collections.abc import Mapping, Sequence
+from statistics import mean, median
+from typing import NamedTuple
 
-from .recording import KEEP
+from mmhcl.teaching.decision.doubts import SUBJECT
+from mmhcl.teaching.decision.rule import FittedRule
+from mmhcl.teaching.plan import Plan, Policy, make_plan
 
-HARM = 1.0  # mIoU
-HEADER = ('Shifts', 'Count', 'Gain', 'Ceiling', 'Regret', f'Lose over {HARM:g}', 'Worst', 'Doubted')
+from .fitting import by_field, fit
+from .records import HARM, SETTINGS, evidence_of, gains
 
-
-def gain(record: dict) -> float:
-    return record['scores'][record['choice']] - record['scores'][KEEP]
-
-
-def ceiling(record: dict) -> float:
-    return max(record['scores'].values()) - record['scores'][KEEP]
+HEADER = 'Shifts', 'Count', 'Gain', 'Median', 'Ceiling', 'Regret', f'Lose over {HARM:g}', 'Worst'
+HEADER += 'Kept', 'Doubted', 'In interval'
+TITLES = dict(prior='The default', profile='With a profile', bare='Without a prior')
 
 
-def row(name: str, records: Sequence[dict]) -> tuple:
-    gains, best = list(map(gain, records)), mean(map(ceiling, records))
-    return (
-        name,
-        len(records),
-        f'{mean(gains):+.1f}',
-        f'{best:+.1f}',
-        f'{best - mean(gains):.1f}',
-        sum(one < -HARM for one in gains),
-        f'{min(gains):+.1f}',
-        sum(record['doubts_subject'] for record in records),
+class Outcome(NamedTuple):
+    record: dict
+    plan: Plan
+    gain: float = 0.0
+    ceiling: float = 0.0
+    holds: Sequence[bool] = ()  # whether each candidate's interval has its true gain
+
+
+def cross_validate(records: Sequence[dict], baseline: Mapping[str, dict]) -> dict[str, list]:
+    """The outcomes by setting. The former teachers of the ``baseline`` count in the ceiling."""
+    found: dict[str, list[Outcome]] = {setting: [] for setting in SETTINGS}
+    for others, held in by_field(records):
+        policy = Policy(FittedRule(fit(others)))
+        for setting, outcomes in found.items():
+            for record in held:
+                plan = make_plan(policy, evidence_of(record, setting))
+                outcomes.append(judge(record, plan, setting, baseline.get(record['shift'])))
+    return found
+
+
+def judge(record: dict, plan: Plan, setting: str, former: dict | None = None) -> Outcome:
+    if not (scores := record['scores']):
+        return Outcome(record, plan)
+    true = gains(record, setting)
+    options = [0, *true, scores.get('resize', 0) - scores['keep']]
+    if former and setting != 'bare':
+        options += [score - scores['keep'] for score in former['scores'].values()]
+    holds = [one.low <= gain <= one.high for one, gain in zip(plan.forecasts, true, strict=False)]
+    return Outcome(
+        record, plan, true[plan.teachers[0]] if plan.teachers else 0, max(options), holds
     )
 
 
-def summarise(records: Sequence[dict], total: int) -> str:
+def row(name: str, outcomes: Sequence[Outcome]) -> tuple:
+    got, best = [one.gain for one in outcomes], mean(one.ceiling for one in outcomes)
+    return (
+        name,
+        len(got),
+        *(f'{one:+.1f}' for one in (mean(got), median(got), best)),
+        f'{best - mean(got):.1f}',
+        sum(one < -HARM for one in got),
+        f'{min(got):+.1f}',
+        sum(one.plan.course == 'keep' for one in outcomes),
+        sum(SUBJECT in one.plan.doubts for one in outcomes),
+        f'{mean([held for one in outcomes for held in one.holds] or [0]):.0%}',
+    )
+
+
+def summarise(records: Sequence[dict], baseline: Mapping[str, dict], total: int) -> str:
     """A Markdown page. ``total`` is the number of shifts in the bank."""
     lines = ['# The bank of shifts', '', f'{len(records)} of {total} shifts are recorded.']
     lines[-1] += ' [The method](../bank.md) explains the figures, which are of teachers.'
-    for origin, title in dict(real='Real shifts', camera='What cameras do').items():
-        if not (own := [record for record in records if record['origin'] == origin]):
-            continue
-        rows = [HEADER, ['---'] * len(HEADER), row('all', own)]
-        for key in ('field', 'kind', 'edit'):
-            for name in sorted({record[key] for record in own} - {None}):
-                rows.append(row(f'{key}: {name}', [one for one in own if one[key] == name]))
-        lines += ['', f'## {title}', '', *(f'| {" | ".join(map(str, one))} |' for one in rows)]
-    if foreign := [record for record in records if record['origin'] == 'foreign']:
-        changed = [record['shift'] for record in foreign if record['course'] != 'keep']
-        kept = f'The source is kept for {len(foreign) - len(changed)} of {len(foreign)} folders.'
-        lines += ['', '## Another subject', '', kept, *(f'- Not for `{one}`.' for one in changed)]
+    if former := [
+        one['scores'][one['choice']] - one['scores']['keep'] for one in baseline.values()
+    ]:
+        lines[-1] += (
+            f' On {len(former)} real shifts, the former teachers and their hand-set rule gain '
+            f'{mean(former):+.1f}, or {median(former):+.1f} in the median.'
+        )
+    for setting, outcomes in cross_validate(records, baseline).items():
+        lines += ['', f'## {TITLES[setting]}', '', *_table(outcomes), '', _of_foreign(outcomes)]
     return '\n'.join(lines) + '\n'
+
+
+def _table(outcomes: Sequence[Outcome]) -> list[str]:
+    scored = [one for one in outcomes if one.record['scores']]
+    rows = [HEADER, ['---'] * len(HEADER), row('**all**', scored)]
+    for origin, keys in dict(real=('field', 'kind'), camera=('kind', 'edit')).items():
+        own = [one for one in scored if one.record['origin'] == origin]
+        rows += [row(f'**{origin}**', own)] if own else []
+        for key in keys:
+            for name in sorted({one.record[key] for one in own}):
+                rows.append(row(f'{key}: {name}', [x for x in own if x.record[key] == name]))
+    return [f'| {" | ".join(map(str, one))} |' for one in rows]
+
+
+def _of_foreign(outcomes: Sequence[Outcome]) -> str:
+    foreign = [one for one in outcomes if one.record['origin'] == 'foreign']
+    changed = [one.record['shift'] for one in foreign if one.plan.course != 'keep']
+    kept = f'The source is kept for {len(foreign) - len(changed)} of {len(foreign)} folders'
+    return ' '.join([f'{kept} of another subject.', *(f'Not for `{one}`.' for one in changed)])

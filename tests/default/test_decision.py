@@ -1,10 +1,16 @@
 """The decision, as tables of numbers."""
 
+from dataclasses import replace
+
+import numpy as np
 import pytest
 
+from mmhcl import InputError
 from mmhcl.teaching.decision import doubts
-from mmhcl.teaching.decision.rule import BurdenRule, choose_scale
-from mmhcl.teaching.evidence.measuring import Candidate, Evidence, Framing
+from mmhcl.teaching.decision.forecast import CUES, squashed
+from mmhcl.teaching.decision.rule import FittedRule
+from mmhcl.teaching.decision.scale import choose_scale
+from mmhcl.teaching.evidence.measuring import Candidate, Evidence, Framing, Home
 from mmhcl.teaching.plan import Policy, make_plan
 from mmhcl.teaching.shifts import describe_shift
 
@@ -20,66 +26,96 @@ def evidence(*teachers, source=None, **facts):
     return Evidence([source or candidate(mismatch=0.1), *teachers], **facts)
 
 
-@pytest.mark.parametrize(
-    ('gains', 'min_support', 'chosen'),
-    [
-        ([(1, 1), (0, 2)], 3, ()),
-        ([(-5, 30)], 3, ()),
-        ([(-1, 30)], 3, (1,)),
-        ([(5, 5), (10, 2), (3, 3)], 3, (2, 1)),
-        ([(-5, 0), (1, 1)], None, (1, 2)),
-        ([], 3, ()),
-    ],
-    ids=['too little', 'shakier', 'within noise', 'the weak one is dropped', 'imposed', 'none'],
-)
-def test_which_teachers_have_support(gains, min_support, chosen):
-    decision = BurdenRule()(
-        evidence(*(candidate(*x) for x in gains), can_refine=False), min_support
-    )
-    assert decision.teachers == chosen and decision.course == ('bold' if chosen else 'keep')
-
-
-# Each teacher is (steadiness, certainty, share, whether its statistics moved).
-COURSES = {
-    'no more than chance': ([(2, 2, 70)], 'safe', (0,), False),
-    'a small change needs little': ([(3, 3, 69)], 'bold', (1,), False),
-    'a large change needs more': ([(5, 5, 40)], 'safe', (0,), False),
-    'and may have it': ([(10, 10, 40)], 'bold', (1,), False),
-    'surer but shakier': ([(-5, 30, 70)], 'safe', (0,), False),
-    'statistics that move no class': ([(8, 0, 68), (8, 1, 66, True)], 'bold', (2, 1), True),
-    'statistics that earn their change': ([(3, 0, 68), (25, 5, 58, True)], 'bold', (2,), True),
-    'statistics that import a class mix': ([(5, 5, 63), (9, 7, 53, True)], 'safe', (0,), False),
-    'even with a lucky draw of crops': ([(7, 10, 65), (12, 15, 55.7, True)], 'safe', (0,), False),
-    'a curve that goes part of that way': ([(9.5, 6, 65), (13, 10, 56, True)], 'safe', (0,), False),
-    'a look that is beyond doubt even so': ([(18, 5, 50), (9, 8, 36, True)], 'bold', (1,), False),
-}
-
-
-@pytest.mark.parametrize('case', COURSES)
-def test_the_more_a_teacher_changes_the_more_evidence_it_needs(case):
-    rows, *expected = COURSES[case]
-    decision = BurdenRule()(evidence(*(candidate(*row) for row in rows)), 3)
-    assert [decision.course, decision.teachers, decision.moves_statistics] == expected
-    assert not decision.doubts
+def rule(base=0.0, **settings):
+    """A point of steadiness is worth half a point, give or take 3."""
+    one = dict(base=base, weights=dict(steadiness=0.5), errors=(-3, 3), limit=40, floor=-1)
+    by_setting = dict.fromkeys(('bare', 'prior', 'profile'), one)
+    return FittedRule(dict(format_version=1, settings=by_setting), **settings)
 
 
 @pytest.mark.parametrize(
-    ('mismatches', 'resemblance', 'facts', 'course'),
+    ('gains', 'base', 'min_support', 'course', 'chosen'),
     [
-        ((0.1, 0.1), 90, {}, 'safe'),
-        ((0.025, 0.008), 90, {}, 'safe'),
-        ((0.025, 0.02), 90, {}, 'keep'),
-        ((None, None), 90, {}, 'keep'),
-        ((0.1, 0.1), 50, {}, 'keep'),
-        ((0.1, 0.1), 90, dict(can_refine=False), 'keep'),
-        ((0.0, 0.0), 90, dict(can_refine=False, scale=0.4), 'bold'),
+        ([1, 4], 0, 0, 'keep', ()),
+        ([1, 5], 0, 0, 'bold', (2,)),
+        ([1, 5], 0, 1, 'keep', ()),
+        ([-1, -8], 3, 0, 'safe', (0,)),
+        ([1], 2, 0, 'safe', (0,)),
+        ([], 0, 0, 'keep', ()),
+        ([-9, 1], 0, None, 'bold', (1, 2)),
+        ([900, 1000], 0, 0, 'bold', (2,)),
     ],
-    ids=['shifted', 'in look', 'noise', 'no BatchNorm', 'fickle', 'no prior', 'rescaled'],
+    ids=[
+        'unsure',
+        'sure',
+        'stricter',
+        'itself',
+        'too slight a lead',
+        'none',
+        'imposed',
+        'beyond the limit',
+    ],
 )
-def test_when_the_source_teaches_itself(mismatches, resemblance, facts, course):
-    teacher = candidate(mismatch=mismatches[1], resemblance=resemblance)
-    decision = BurdenRule()(evidence(teacher, source=candidate(mismatch=mismatches[0]), **facts), 3)
-    assert decision.course == course and not decision.moves_statistics
+def test_the_best_forecast_teaches_unless_it_may_well_lose(
+    gains, base, min_support, course, chosen
+):
+    decision = rule(base)(evidence(*map(candidate, gains)), min_support)
+    assert (decision.course, decision.teachers) == (course, chosen)
+    assert all(-40.01 < low <= gain <= high < 40.01 for gain, low, high in decision.forecasts)
+
+
+def test_a_forecast_is_the_sum_unsquashed_and_is_told_with_its_reason():
+    plan = make_plan(Policy(rule()), evidence(candidate(2 * squashed(12))))
+    assert plan.forecast.gain == pytest.approx(12)
+    assert squashed(plan.forecast.low) == pytest.approx(squashed(12) - 3)
+    assert f'{plan.forecast.low:+.1f} to' in plan.reasons[-1] and 'steadier' in plan.reasons[-1]
+
+
+def test_a_signal_of_ones_own_counts():
+    found = evidence(replace(candidate(), gains=dict(mine=30)))
+    assert rule()(found, 0).teachers == (1,) and not rule(other_signals=0)(found, 0).teachers
+
+
+def test_only_a_teacher_that_moves_all_statistics_moves_the_students():
+    for moved in (False, True):
+        assert rule()(evidence(candidate(20, moved=moved)), 0).moves_statistics == moved
+
+
+def test_forecasters_of_another_version_are_refused():
+    with pytest.raises(InputError, match='format_version 1'):
+        FittedRule(dict(format_version=2, settings={}))
+
+
+@pytest.mark.parametrize('seed', range(20))
+def test_more_of_a_signal_never_lowers_the_shipped_forecast(seed):
+    rng, shipped = np.random.default_rng(seed), FittedRule()
+    gains = dict(zip(('steadiness', 'coherence', 'accord'), rng.normal(0, 8, 3), strict=True))
+    one = replace(candidate(share=rng.uniform(5, 95), mismatch=rng.uniform(0, 0.2)), gains=gains)
+    home = Home(80, (0.7, 0.3), None, True)
+    for facts in (dict(can_refine=False), {}, dict(home=home)):
+        before = shipped(evidence(one, **facts), 0).forecasts[1]
+        for name, gain in gains.items():
+            better = replace(one, gains=gains | {name: gain + 2})
+            assert shipped(evidence(better, **facts), 0).forecasts[1].low >= before.low
+    for forecaster in shipped.forecasters.values():
+        assert all(weight * CUES[name][0] > 0 for name, weight in forecaster.weights.items())
+
+
+@pytest.mark.parametrize(
+    ('kinship', 'strangeness', 'prior', 'is_other'),
+    [
+        (45, 30, 'facebook/dinov2-small', True),
+        (70, 99, 'facebook/dinov2-small', False),
+        (45, 30, 'mine', True),
+        (70, 99, 'mine', True),
+    ],
+)
+def test_a_profile_says_whether_the_subject_is_the_same(kinship, strangeness, prior, is_other):
+    facts = dict(home=Home(kinship, (0.7, 0.3), 81.5, True), strangeness=strangeness, prior=prior)
+    plan = make_plan(Policy(rule()), evidence(candidate(20, mismatch=0.06), **facts))
+    assert (plan.course == 'keep') == (doubts.SUBJECT in plan.doubts) == is_other
+    assert ("profile's site, so" in plan.reasons[-1]) == (kinship == 45)
+    assert '81.5 mIoU' in plan.reasons[0]
 
 
 @pytest.mark.parametrize(
@@ -99,7 +135,7 @@ def test_when_the_source_teaches_itself(mismatches, resemblance, facts, course):
 )
 def test_doubts_before_training(teacher, facts, course, doubt):
     found = evidence(candidate(50, **teacher), source=candidate(steady=40, mismatch=0.1), **facts)
-    decision = make_plan(Policy(BurdenRule()), found)
+    decision = make_plan(Policy(rule()), found)
     assert decision.course == course and len(decision.doubts) == 1 and doubt in decision.doubts[0]
 
 
@@ -127,21 +163,21 @@ def test_another_subject_keeps_the_source_unless_the_user_knows_better(case):
     found = evidence(
         teacher, source=candidate(steady=steady, mismatch=0.1), strangeness=strangeness
     )
-    plan = make_plan(Policy(BurdenRule()), found)
+    plan = make_plan(Policy(rule()), found)
     assert plan.doubts == (doubts.SUBJECT,) * is_other
     assert (plan.course == 'keep') == ('--despite-doubts' in plan.reasons[-1]) == is_other
-    overruled = make_plan(Policy(BurdenRule(), despite_doubts=True), found)
+    overruled = make_plan(Policy(rule(), despite_doubts=True), found)
     assert (overruled.course, overruled.doubts) == ('bold', plan.doubts)
 
 
 def test_retinas_that_fit_the_polyp_model_when_shrunk_are_another_subject():
     found = evidence(candidate(20, mismatch=0.027), strangeness=70, scale=0.5)
-    assert make_plan(Policy(BurdenRule()), found).doubts == (doubts.SUBJECT,)
+    assert make_plan(Policy(rule()), found).doubts == (doubts.SUBJECT,)
 
 
 def test_a_model_that_goes_by_colour_finds_nothing_strange():
     found = evidence(candidate(20, mismatch=0.01), strangeness=99)
-    assert not make_plan(Policy(BurdenRule()), found).doubts
+    assert not make_plan(Policy(rule()), found).doubts
 
 
 @pytest.mark.parametrize(
@@ -204,10 +240,11 @@ def test_which_scale_is_chosen(steadiness, mismatches, scale):
 def test_how_a_shift_is_told(mismatches, scale, words):
     source, teacher = (candidate(mismatch=mismatch) for mismatch in mismatches)
     found = evidence(teacher, source=source, scale=scale)
-    shifted, (sentence,) = describe_shift(make_plan(Policy(BurdenRule()), found), BurdenRule())
+    shifted, (sentence,) = describe_shift(make_plan(Policy(rule()), found))
     assert words in sentence and shifted == (words != 'None')
 
 
-@pytest.mark.parametrize(('resemblance', 'course'), [(99, 'safe'), (90, 'bold')])
-def test_only_a_slight_correction_must_beat_chance(resemblance, course):
-    assert BurdenRule()(evidence(candidate(4, 0, 68, resemblance=resemblance)), 3).course == course
+def test_another_mix_than_the_profiles_is_a_shift():
+    found = evidence(source=candidate(mismatch=0.01), home=Home(90, (0.4, 0.6), None, True))
+    shifted, (sentence,) = describe_shift(make_plan(Policy(rule()), found))
+    assert shifted and 'a 70%, not 40%' in sentence

@@ -19,7 +19,6 @@ TEACHER = dict(restore='norms', norm_amount=1.0, steps=12)
 QUICK = {
     'custom_hooks.TeacherHook.teachers': [TEACHER],
     'custom_hooks.TeacherHook.num_batches': 2,
-    'custom_hooks.TeacherHook.rule': dict(noise=100, burden=0, statistics_burden=0),
     'custom_hooks.TeacherHook.min_support': -100,
     'custom_hooks.ImitationHook.steps': 10,
     'custom_hooks.GuardHook.num_batches': 2,

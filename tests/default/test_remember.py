@@ -15,9 +15,10 @@ from mmengine.registry import HOOKS
 import mmhcl
 from mmhcl import InputError
 from mmhcl.seg.data.datasets import TargetImages
-from mmhcl.student.remembering.looks import SiteLook, looks_record, read_looks
+from mmhcl.student.remembering.looks import looks_record, read_looks
 from mmhcl.student.remembering.merging import Merger
 from mmhcl.student.remembering.sites import Site
+from mmhcl.teaching.candidates.site_look import SiteLook
 from mmhcl.views import RandomCropView, TargetSample
 from tests.commands.test_resume import cut_off
 from tests.helpers import tiny_model_cfg, write_scenes, write_source
@@ -70,7 +71,7 @@ def repaint(images, folder, change):
 def small_samples():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr('mmhcl.student.remembering.sites.CROPS', 16)
-        patch.setattr('mmhcl.student.remembering.looks.MAX_PIXELS', 2048)
+        patch.setattr('mmhcl.teaching.candidates.site_look.MAX_PIXELS', 2048)
         patch.setattr('mmhcl.student.remembering.merging.CHECKS', 2)
         yield
 

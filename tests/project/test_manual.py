@@ -12,8 +12,10 @@ import pytest
 
 import mmhcl
 from mmhcl import cli
+from mmhcl.recipes import DEFAULT
 from tests.helpers import ROOT
 from tests.runs import SHORT_RUNS
+from tests.world import COLOURS
 
 # The pages' names for files, and the part of `tiny_files` that each gets a copy of.
 INPUTS = {
@@ -96,6 +98,8 @@ def test_a_page_runs_as_written(page, tiny_files, short_runs, tmp_path, monkeypa
             tiny_files[part], tmp_path / name
         )
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(DEFAULT['custom_hooks'][0], 'prior', COLOURS)  # a profile needs one
+    monkeypatch.setattr('mmhcl.apis.profile.PRIOR', COLOURS)
     variables, commands = {}, set()
     for step in steps((ROOT / page).read_text('utf-8')):
         if isinstance(step, str):

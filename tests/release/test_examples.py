@@ -35,7 +35,8 @@ def test_each_tool_is_where_it_was_or_in_the_changelog():
     assert 'train.py' in names - moved
     for name in moved:
         listed = 'study_*' if name.startswith('study_') else Path(name).stem
-        assert (ROOT / 'studies' / name).is_file() and f'`{listed}`' in changelog
+        is_moved = (ROOT / 'studies' / name).is_file() and f'`{listed}`' in changelog
+        assert is_moved or f'`{name}` is gone' in changelog
 
 
 def test_the_config_that_adapts(tmp_path, monkeypatch):

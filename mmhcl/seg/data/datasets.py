@@ -239,8 +239,8 @@ class TargetImages(Dataset):
         height, width, bands = image.pixels.shape
         windows = [
             (top, bottom, left, right)
-            for top, bottom in _split(height, self.window_size[0])
-            for left, right in _split(width, self.window_size[1])
+            for top, bottom in split_evenly(height, self.window_size[0])
+            for left, right in split_evenly(width, self.window_size[1])
             if image.valid is None or image.valid[top:bottom, left:right].any()
         ]
         if not windows:
@@ -299,7 +299,12 @@ def _label_maps(outcomes: dict[ImageFile, _Survey | str], are_listed: bool) -> d
     return {} if are_listed else dict.fromkeys(flat_among_photos(textures), reason)
 
 
-def _split(length: int, limit: int) -> Iterator[tuple[int, int]]:
+def window_size_for(crop_size: Sequence[int]) -> list[int]:
+    """An even split of a larger image must still leave room for a crop."""
+    return [max(2 * side, 640) for side in crop_size]
+
+
+def split_evenly(length: int, limit: int) -> Iterator[tuple[int, int]]:
     """The fewest near-equal spans, none longer than ``limit``, that cover ``length``."""
     count = math.ceil(length / limit)
     return itertools.pairwise(length * step // count for step in range(count + 1))

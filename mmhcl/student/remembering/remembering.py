@@ -11,10 +11,11 @@ from mmhcl.seg.models.dense import DenseModel
 from mmhcl.student.changes import have_same_weights
 from mmhcl.student.new_classes import fit_rows
 from mmhcl.student.state import RunState
+from mmhcl.teaching.candidates.site_look import SiteLook
 from mmhcl.views import RandomCropView, TargetSample
 
 from . import old_images
-from .looks import SiteLook, looks_record
+from .looks import looks_record
 from .merging import Lesson, Merger, average
 from .rehearsal import Rehearsal
 from .sites import Site, find_old_sites

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from mmhcl.norms import batch_norms
 from mmhcl.seg.models.dense import DenseModel
+from mmhcl.teaching.candidates.site_look import SiteLook, cut_patches
 from mmhcl.teaching.candidates.tone import (
     ToneCurve,
     fit_batch_size,
@@ -18,8 +19,6 @@ from mmhcl.teaching.candidates.tone import (
     norm_mismatch,
 )
 from mmhcl.views import Batch, RandomCropView, TargetSample
-
-from .looks import SiteLook, cut_patches
 
 CROPS = 48  # that a look is fitted to, or measured on
 

@@ -28,9 +28,10 @@ class ToneCurve(nn.Module):
     Args:
         bands: How many bands the images have.
         black, white: The ends of their range.
+        mixes: Whether the bands are mixed first, which can turn hues and change saturation.
     """
 
-    def __init__(self, bands: int, black: float, white: float) -> None:
+    def __init__(self, bands: int, black: float, white: float, mixes: bool = False) -> None:
         super().__init__()
         self.black, self.span = black, max(white - black, 1e-6)
         self.log_gamma = nn.Parameter(torch.zeros(()))
@@ -38,6 +39,16 @@ class ToneCurve(nn.Module):
         self.offset = nn.Parameter(torch.zeros(()))
         self.per_band = nn.Parameter(torch.zeros(3, bands, 1, 1))
         self.sharpness = nn.Parameter(torch.zeros(()))
+        self.mixing = nn.Parameter(torch.zeros(bands, bands)) if mixes else None
+
+    @classmethod
+    def over(cls, batches: Sequence[Batch], mixes: bool = False) -> 'ToneCurve':
+        """One for the range of these crops."""
+        black, white, images = 0.0, 255.0, batches[0].images
+        if batches[0].windows[0].image.dtype != torch.uint8:
+            black = min(float(batch.images.min()) for batch in batches)
+            white = max(float(batch.images.max()) for batch in batches)
+        return cls(images.shape[1], black, white, mixes).to(images.device)
 
     def get_extra_state(self) -> Tensor:
         return torch.tensor([self.black, self.span], dtype=torch.float64)
@@ -47,6 +58,9 @@ class ToneCurve(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         # The factors give each number about the same effect for one step of the optimiser.
+        if self.mixing is not None:
+            mixing, hues = self.mixing * (3 / len(self.mixing)), images - images.mean(1, True)
+            images = images + torch.einsum('ij,njhw->nihw', mixing, hues)
         shared = torch.stack([self.log_gamma, self.log_gain, self.offset]).view(3, 1, 1, 1)
         log_gamma, log_gain, offset = shared + 0.5 * self.per_band
         toe = 1 / 255  # keeps the slope at black finite
@@ -100,15 +114,10 @@ def fit_batch_size(crop_size: Sequence[int], most: int = 4) -> int:
 
 
 def fit_tone(
-    model: DenseModel, batches: Sequence[Batch], mismatch: Mismatch, steps: int
+    model: DenseModel, batches: Sequence[Batch], mismatch: Mismatch, steps: int, mixes: bool = False
 ) -> ToneCurve:
     """Fit a curve through which ``batches`` look familiar to the frozen ``model``."""
-    black, white = 0.0, 255.0
-    if batches[0].windows[0].image.dtype != torch.uint8:
-        black = min(float(batch.images.min()) for batch in batches)
-        white = max(float(batch.images.max()) for batch in batches)
-    images = batches[0].images
-    curve = ToneCurve(images.shape[1], black, white).to(images.device)
+    images, curve = batches[0].images, ToneCurve.over(batches, mixes)
     if mismatch is input_mismatch:  # one number to match, so one to fit
         curve.requires_grad_(False).log_gamma.requires_grad_(True)
     optimizer = torch.optim.Adam(curve.parameters(), betas=(0.7, 0.95))

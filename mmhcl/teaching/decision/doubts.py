@@ -3,9 +3,12 @@
 from collections.abc import Mapping, Sequence
 
 from mmhcl.io.wording import abridge
+from mmhcl.recipes import PRIOR
 from mmhcl.teaching.evidence.measuring import Candidate, Evidence
 
 FEW_WINDOWS = 8
+TURNED = 8.0  # points that the source gains on crops that are turned over
+KIN = 60.0  # kinship with a profile's site, through the default prior
 FAMILIAR, STRANGE, ALIEN = 60.0, 75.0, 85.0  # strangeness
 FITTING, UNEXPLAINED = 0.02, 0.05  # mismatch
 SHAKY, STEADY = 50.0, 55.0  # steadiness; a model that sees one class everywhere has 50
@@ -34,7 +37,14 @@ ALREADY_ADAPTED = (
 )
 
 
+def is_unlike_home(evidence: Evidence) -> bool:
+    return evidence.home is not None and evidence.home.kinship < KIN
+
+
 def is_other_subject(evidence: Evidence, teachers: Sequence[Candidate]) -> bool:
+    # Another prior may find all images akin, so it can accuse but not acquit.
+    if is_unlike_home(evidence) or (evidence.home and evidence.prior == PRIOR['name']):
+        return is_unlike_home(evidence)
     steadiness = [one.levels.get('steadiness', 100) for one in evidence.candidates]
     best, is_steady = (teachers or evidence.candidates)[0], steadiness[0] >= STEADY
     own, least = evidence.mismatches

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from mmhcl.io.progress import track
 from mmhcl.priors import Prior, PriorUnavailable
+from mmhcl.teaching.profile import Profile
 from mmhcl.views import Batch, Window
 
 DIMENSIONS = 64
@@ -21,11 +22,16 @@ BATCH = 8  # windows that the prior sees together
 
 
 class Features:
-    """Features along the main axes of some windows', whitened. Only those windows' are kept."""
+    """Features along the main axes of some windows', whitened. Only those windows' are kept.
+
+    With a ``profile``, its probe's logits are kept beside them, since it needs all dimensions.
+    """
 
     @torch.no_grad()
-    def __init__(self, prior: Prior, windows: Iterable[Window]) -> None:
-        self.prior = prior
+    def __init__(
+        self, prior: Prior, windows: Iterable[Window], profile: Profile | None = None
+    ) -> None:
+        self.prior, self.profile = prior, profile
         maps, rows = {}, []
         for window, features in self._encode(windows):
             maps[window.index] = features
@@ -38,19 +44,27 @@ class Features:
         variances, axes = torch.linalg.eigh(covariance.double())
         spreads = variances[-DIMENSIONS:].clamp_min(1e-6 * float(variances[-1]) + 1e-12).sqrt()
         self.mean, self.axes = places.mean(0), (axes[:, -DIMENSIONS:] / spreads).float()
-        self._kept = {index: self._whiten(features) for index, features in maps.items()}
+        self._kept = {index: self._reduce(features) for index, features in maps.items()}
 
-    @torch.no_grad()
     def of(self, window: Window) -> Tensor:
         """(D, h, w) for a whole window."""
-        kept = self._kept.get(window.index)
-        return self._whiten(self.prior(window).float()) if kept is None else kept
+        return self._maps(window)[: self.axes.shape[1]]
+
+    def profile_logits(self, window: Window) -> Tensor:
+        """(C, h, w) for a whole window."""
+        return self._maps(window)[self.axes.shape[1] :]
+
+    def advise(self, window: Window, probabilities: Tensor) -> Tensor:
+        """A window's (1, C, h, w) probabilities, joined with any profile's opinion."""
+        if self.profile is None:
+            return probabilities
+        return self.profile.advise(probabilities, self.profile_logits(window)[None])
 
     @contextmanager
     def holding(self, windows: Sequence[Window]) -> Iterator[None]:
         """Keep these windows' features for a while, so that the prior sees them in batches."""
         lasting, new = self._kept, [window for window in windows if window.index not in self._kept]
-        self._kept = lasting | {one.index: self._whiten(found) for one, found in self._encode(new)}
+        self._kept = lasting | {one.index: self._reduce(found) for one, found in self._encode(new)}
         try:
             yield
         finally:
@@ -67,11 +81,19 @@ class Features:
                 for window, features in zip(batch, self.prior.batch(batch), strict=True):
                     yield window, features.float()
 
-    def _whiten(self, features: Tensor) -> Tensor:
-        return ((features.movedim(0, -1) - self.mean) @ self.axes).movedim(-1, 0)
+    @torch.no_grad()
+    def _maps(self, window: Window) -> Tensor:
+        kept = self._kept.get(window.index)
+        return self._reduce(self.prior(window).float()) if kept is None else kept
+
+    def _reduce(self, features: Tensor) -> Tensor:
+        whitened = ((features.movedim(0, -1) - self.mean) @ self.axes).movedim(-1, 0)
+        return torch.cat([whitened, self.profile.logits(features)]) if self.profile else whitened
 
 
-def see_through(config: dict | None, crops: Sequence[Batch]) -> tuple[Features | None, str | None]:
+def see_through(
+    config: dict | None, crops: Sequence[Batch], profile: Profile | None = None
+) -> tuple[Features | None, str | None]:
     """A prior's features of the crops' windows, or why an optional one can't be had."""
     if config is None:
         return None, None
@@ -80,9 +102,9 @@ def see_through(config: dict | None, crops: Sequence[Batch]) -> tuple[Features |
     features = fault = None
     try:
         prior.load(crops[0].images.device)
-        features = Features(prior, track(windows.values(), 'Running the prior'))
+        features = Features(prior, track(windows.values(), 'Running the prior'), profile)
     except PriorUnavailable as error:
-        if not prior.optional:
+        if profile or not prior.optional:
             raise
         fault = str(error).rstrip('.')
     fault = next(filter(None, all_gather_object(fault)), None)  # all ranks have it, or none

@@ -25,14 +25,11 @@ class Candidate:
     name: str
     gains: Mapping[str, float]  # points, by signal
     shares: Sequence[float] = ()  # each class's mean probability
-    moves_statistics: bool = False
+    moves_statistics: bool = False  # in every layer
     levels: Mapping[str, float] = field(default_factory=dict)  # percent, by signal
     resemblance: float = 100.0  # the correlation of its probabilities with the source's, in percent
     mismatch: float | None = None  # of its activations with the source's statistics, if it has them
-
-    @property
-    def support(self) -> float:
-        return sum(self.gains.values())
+    norm_depth: float = 0.0  # the part of the layers whose statistics have moved
 
 
 @dataclass(frozen=True)
@@ -42,6 +39,16 @@ class Framing:
     scale: float
     steadiness: float
     mismatch: float | None = None
+
+
+@dataclass(frozen=True)
+class Home:
+    """What a profile tells of the source's site."""
+
+    kinship: float  # with the images, as the prior sees both, in percent
+    shares: Sequence[float]  # of the classes
+    accuracy: float | None  # the mIoU there, if it was measured of this checkpoint
+    is_of_checkpoint: bool
 
 
 @dataclass(frozen=True)
@@ -59,6 +66,7 @@ class Evidence:
     missing_prior: str | None = None  # why the one that was configured couldn't be had
     classes: Sequence[str] = ()
     strangeness: float | None = None  # of the images' subject, in percent of a decoy's
+    home: Home | None = None
 
     @property
     def mismatches(self) -> tuple[float, float]:
@@ -116,6 +124,7 @@ def compare_candidates(
 ) -> list[Candidate]:
     """Show every teacher the same crops. The first is the source as it is."""
     signals = [signal for signal in signals if features or not signal.needs_prior]
+    signals = [one for one in signals if (features and features.profile) or not one.needs_profile]
     source, candidates = None, []
     for teacher in track(teachers, 'Judging teachers'):
         own = Observation(teacher, signals, crops, features)
@@ -123,6 +132,7 @@ def compare_candidates(
         gains = {
             signal.name: signal.gain(own.seen[signal], source.seen[signal]) for signal in signals
         }
-        facts = bool(teacher.norm_amount), own.levels, own.resemblance(source), own.mismatch
-        candidates.append(Candidate(str(teacher), gains, own.shares, *facts))
+        facts = teacher.moves_statistics, own.levels, own.resemblance(source), own.mismatch
+        depth = teacher.norm_depth if teacher.norm_amount else 0.0
+        candidates.append(Candidate(str(teacher), gains, own.shares, *facts, depth))
     return candidates

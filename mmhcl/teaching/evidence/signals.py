@@ -53,6 +53,21 @@ class Glance:
         return self._features.cut(self.batch, self._grid).movedim(1, -1)[self._patches]
 
     @property
+    def profile_logits(self) -> Tensor:
+        """(P, C) logits of a profile's probe, on those patches."""
+        assert self._features is not None, 'Set needs_profile = True in the signal.'
+        maps = [self._features.profile_logits(window) for window in self.batch.windows]
+        return self.batch.cut(maps, self._grid).movedim(1, -1)[self._patches]
+
+    @property
+    def advised_probabilities(self) -> Tensor:
+        """The ``patch_probabilities``, joined with any profile's opinion."""
+        if not (self._features and self._features.profile):
+            return self.patch_probabilities
+        both = (one.T[None, ..., None] for one in (self.patch_probabilities, self.profile_logits))
+        return self._features.profile.advise(*both)[0, ..., 0].T
+
+    @property
     def patch_windows(self) -> Tensor:
         """(P,) indices of the windows that those patches are from."""
         indices = torch.tensor([window.index for window in self.batch.windows])
@@ -64,6 +79,7 @@ class Signal:
 
     name: str
     needs_prior = False  # then it is left out of a run without one
+    needs_profile = False
 
     def observe(self, glance: Glance) -> Any:
         """A teacher's score on one batch, in percent, or whatever :meth:`level` takes."""
@@ -145,3 +161,22 @@ class CoherenceSignal(Signal):
             missed += float((features[held] @ weights - labels[held]).square().sum())
         total = float(labels.square().sum())
         return 100 * max(1 - missed / total, 0) if total > 1e-9 else 0.0
+
+
+@MODELS.register_module()
+class AccordSignal(Signal):
+    """A profile's probe owes nothing to the source, so agreeing with it is no self-praise.
+
+    The score is the correlation of their probabilities, in the mean over classes.
+    """
+
+    name = 'accord'
+    needs_prior = needs_profile = True
+
+    def observe(self, glance: Glance) -> tuple[Tensor, ...]:
+        return glance.patch_probabilities.cpu(), glance.profile_logits.softmax(1).cpu()
+
+    def level(self, observations: Sequence[tuple[Tensor, ...]]) -> float:
+        both = map(torch.cat, zip(*observations, strict=True))
+        first, second = (one - one.mean(0) for one in both)
+        return 100 * float(torch.cosine_similarity(first, second, 0).mean())

@@ -24,6 +24,8 @@ from mmhcl.teaching.supervision import compress
 from mmhcl.views import Mirror, TargetSample, Window
 from mmhcl.views.sample import MAX_WINDOWS
 
+from .edges import follow_edges
+
 MAX_SCORES = 2**25  # with many classes, labels are decided on a coarser grid to bound memory
 CPU_PIXELS, GPU_PIXELS = 2**18, 2**21  # in a batch; more would outgrow a CPU's caches
 View = tuple[SourceTeacher, float, Mirror | None]  # who looks, at what scale, in what mirror
@@ -49,7 +51,8 @@ class Labeller:
     views: Sequence[View]
     refiner: Refiner | None
     bias: Tensor
-    features: Features | None = None  # those that the refiner reads
+    features: Features | None = None  # those that the refiner and a profile read
+    edges: float = 0.0  # how far the borders follow the image's edges
     correct: Callable[[Window, Tensor], Tensor] | None = None  # has the last word on the scores
 
     def label(self, windows: Sequence[Window], shape: Shape) -> list[Tensor]:
@@ -64,12 +67,18 @@ class Labeller:
         maps = [teacher(images, scale, mirror) for teacher, scale, mirror in self.views]
         finest = max(logits.shape[2:] for logits in maps)
         means: Any = sum(model.resize(logits, finest).softmax(1) / len(maps) for logits in maps)
-        scores = list((means.clamp_min(1e-12).log() + self.bias[:, None, None]).split(1))
-        if not self.refiner:
-            return scores
-        with self.features.holding(windows) if self.features else nullcontext():
-            parts = zip(windows, means.split(1), scores, strict=True)
-            return [own + self.refiner(window, mean) for window, mean, own in parts]
+        features = self.features
+        is_read = features and (self.refiner or features.profile)
+        with features.holding(windows) if features and is_read else nullcontext():
+            return [self._repaired(*pair) for pair in zip(windows, means.split(1), strict=True)]
+
+    def _repaired(self, window: Window, probabilities: Tensor) -> Tensor:
+        if self.features:
+            probabilities = self.features.advise(window, probabilities)
+        scores = probabilities.clamp_min(1e-12).log() + self.bias[:, None, None]
+        if self.refiner:
+            scores = scores + self.refiner(window, probabilities)
+        return follow_edges(window.image, scores, self.edges) if self.edges else scores
 
 
 def _decide(model: DenseModel, scores: Tensor, shape: Shape) -> Tensor:
