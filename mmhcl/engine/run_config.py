@@ -42,6 +42,9 @@ VERSION_1_DEFAULTS: dict[str, dict[str, Any]] = dict(
     RandomCropView=dict(flip=True),
     TaughtHCL=dict(mix=None, dice=None, hisnce_probability=1.0, hisst=None, augment=None),
 )
+VERSION_1_TEACHERS = [
+    dict(restore=look, norm_amount=amount) for look in ('norms', 'inputs') for amount in (0.0, 1.0)
+]
 NONE_MEANT_ON = dict(
     HCL=('hisnce', 'hisst'), HCID=('hisnce',), HCCD=('hisst',), ReferenceHCL=('contrast',)
 )
@@ -78,6 +81,8 @@ def _upgrade_version_1(cfg: Config) -> None:
             _drop_what_did_nothing(hook.rehearsal)
         if hook.type == 'TeacherHook':
             _replace_old_rule(hook)
+            if hook.get('min_support', 0) is None:  # today's rule knows only today's teachers
+                hook.setdefault('teachers', copy.deepcopy(VERSION_1_TEACHERS))
         if hook.type in ('TeacherHook', 'RememberHook') and hook.get('view'):
             hook.view.pop('flip', None)  # the model's view says that now
     cfg.train_dataloader.dataset.legacy = True  # its windows must stay those of its labels

@@ -5,13 +5,12 @@ import json
 from fnmatch import fnmatch
 from pathlib import Path
 
-import yaml
-
 from mmhcl.cli import reporting_mistakes
 from mmhcl.io.atomic import write_text
 
 from .recording import code_name, record
 from .records import RECORDS, read_records
+from .runs import record_run
 from .shifts import Shift, list_shifts
 from .summary import summarise
 
@@ -22,7 +21,7 @@ def parse_args() -> argparse.Namespace:
     parser.add_argument('--records', type=Path, default=RECORDS)
     parser.add_argument('--cache', type=Path, default=Path('work_dirs/bank'))
     parser.add_argument('--stale', action='store_true', help="redo other code's records too")
-    parser.add_argument('--suite', type=Path, help='record nothing: write a suite for whole runs')
+    parser.add_argument('--runs', action='store_true', help='record whole runs, not teachers')
     return parser.parse_args()
 
 
@@ -45,16 +44,16 @@ def main() -> None:
     }
     if not chosen:
         raise SystemExit(f'No ORIGIN/FIELD/SHIFT matches {" or ".join(args.only)}.')
-    if args.suite:
-        tasks = {str(one): one.build(args.cache) for one in chosen if one.origin != 'foreign'}
-        suite = dict(tasks=tasks, methods=dict(source={}, default={}))
-        write_text(args.suite, yaml.safe_dump(suite, sort_keys=False))
-        return
-    for shift in chosen:
-        old = read_records(args.records).get(str(shift))
+    path = args.records.with_stem(f'{args.records.stem}_runs') if args.runs else args.records
+    for shift in (one for one in chosen if not (args.runs and one.origin == 'foreign')):
+        old = read_records(path).get(str(shift))
         if old is None or (args.stale and old['code'] != code):
-            found = record(shift.build(args.cache), shift.profile(args.cache))
-            add_record(args.records, shift, code, found)
+            task = shift.build(args.cache)
+            if args.runs:
+                found = record_run(shift, task, args.cache / code)
+            else:
+                found = record(task, shift.profile(args.cache))
+            add_record(path, shift, code, found)
     records = list(read_records(args.records).values())
     baseline = read_records(RECORDS.with_stem('bank_baseline'))
     write_text(args.records.with_suffix('.md'), summarise(records, baseline, len(shifts)))

@@ -58,7 +58,7 @@ def test_a_run_stores_its_version_and_every_argument(task, tmp_path):
     mmhcl.adapt(*task, tmp_path / 'out', iters=0)
     cfg = Config.fromfile(path := tmp_path / 'out/config.py')
     teachers, *_, guard = cfg.custom_hooks
-    assert (cfg.format_version, guard.tolerance, teachers.rule.burden) == (2, 0.15, 0.3)
+    assert (cfg.format_version, guard.tolerance, teachers.rule.parsimony) == (2, 0.15, 1.0)
     assert teachers.teachers[0].steps == 36 and cfg.model.method.hisnce.num_places == 256
 
     path.write_text(path.read_text().replace('format_version = 2', 'format_version = 3'))
@@ -69,7 +69,9 @@ def test_a_run_stores_its_version_and_every_argument(task, tmp_path):
 def test_a_config_of_version_1_gets_the_defaults_of_its_time():
     """If this fails for a default that you changed, put the old one in VERSION_1_DEFAULTS."""
     stored = json.loads((ROOT / 'tests/release/18eb574/defaults.json').read_text())
-    migrated = dict(TeacherHook=['rule'], SupportRule=['noise', 'rival'])  # by code
+    assert stored['TeacherHook']['teachers'] == run_config.VERSION_1_TEACHERS
+    migrated = {name: stored[name] for name in run_config.RETIRED_RULES}  # by code
+    migrated.update(TeacherHook=['rule', 'min_support', 'teachers'])
     migrated.update(run_config.NONE_MEANT_ON, HisNCELoss=['reliability'])
     migrated.update(ClassContrastLoss=['reliability'])
     for name, defaults in stored.items():
@@ -81,10 +83,18 @@ def test_a_config_of_version_1_gets_the_defaults_of_its_time():
             assert json.loads(json.dumps(now[key])) == defaults[key], (name, key)
 
 
+@pytest.mark.parametrize(('support', 'moved'), [(None, [0, 1, 0, 1]), (3.0, [0, 1, 1, 0])])
+def test_version_1_keeps_the_teachers_that_it_imposed(support, moved):
+    cfg = config_of(dict(type='TaughtHCL'), [dict(type='TeacherHook', min_support=support)])
+    cfg.update(format_version=1, train_dataloader=dict(dataset={}))
+    run_config.upgrade(cfg)
+    assert [one.norm_amount for one in cfg.custom_hooks[0].teachers] == moved
+
+
 def test_bare_hooks_are_the_defaults():
     recipe = load_recipe('default')
     bare = [dict(type=name) for name in ('TeacherHook', 'ImitationHook')]
     bare = config_of(dict(type='TaughtHCL', hisnce=recipe['method']['hisnce']), bare)
     assert built(bare) == built(config_of(recipe['method'], recipe['custom_hooks'][:2]))
     teaching = HOOKS.build(dict(type='TeacherHook')).teaching
-    assert teaching.scale is None and teaching.prior and len(teaching.signals) == 3
+    assert teaching.scale is None and teaching.prior and len(teaching.signals) == 4
