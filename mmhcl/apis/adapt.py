@@ -26,7 +26,6 @@ from mmhcl.seg.data.datasets import TargetImages
 from mmhcl.student.remembering.looks import has_sites
 
 from .arguments import AdaptOptions
-from .class_options import set_added_classes, write_stock_config
 from .configuring import configure_run, crop_size, describe, load_recipe
 from .label_options import check_labels, set_labels
 from .options import apply_options, merge_options, split_options
@@ -35,6 +34,7 @@ from .resources import plan_memory, train
 from .resume import check_same_inputs, check_same_run, current_method, recipe_record, resumed_config
 from .run_folder import RunFolder
 from .source import Source
+from .stock_configs import set_added_classes, write_stock_config
 from .teaching_options import check_profile, pin_prior, set_teaching
 from .to_label import finish
 

@@ -34,6 +34,7 @@ class RunFolder:
         self.config = path / 'config.py'
         self.work_dir = path / 'run'
         self.stock_config = path / 'adapted.py'
+        self.resized_config = path / 'resized.py'
         self.to_label = path / 'to_label.zip', path / 'to_label.json'
         #: Each file, with the kind of its seal.
         self.results = {
@@ -43,10 +44,11 @@ class RunFolder:
             self.to_label[0]: 'drafts',
             self.to_label[1]: 'coco',
         }
-        # Only some runs write it. To the others, a user's file of that name is no obstacle.
-        earlier = self.stock_config, self._set_aside(self.stock_config)
-        if adds_classes or any(is_untouched(one, 'config') for one in earlier):
-            self.results[self.stock_config] = 'config'
+        # Only some runs write these. To the others, a user's file of that name is no obstacle.
+        for config, is_due in ((self.stock_config, adds_classes), (self.resized_config, False)):
+            earlier = config, self._set_aside(config)
+            if is_due or any(is_untouched(one, 'config') for one in earlier):
+                self.results[config] = 'config'
         self._files = {**self.results, self.config: 'config'}
 
     def check(self, images: Path, others: Sequence[Path] = ()) -> None:

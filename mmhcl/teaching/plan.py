@@ -154,7 +154,7 @@ def _circumstances(evidence: Evidence) -> list[str]:
             f"A factor of {evidence.scale:g} brings the images to the source's scale. Merely "
             'resizing them may serve you better than training: keep your checkpoint, and put '
             f"dict(type='Resize', scale_factor={float(evidence.scale)}, keep_ratio=True) in your "
-            'test pipeline, after its loader and any other Resize.'
+            'test pipeline, after its loader and any other Resize, as resized.py of a run does.'
         )
     return found
 

@@ -8,15 +8,17 @@ import cv2
 import numpy as np
 import pytest
 import torch
+from mmengine import Config
 
 import mmhcl
 from mmhcl.cli import main
 from mmhcl.evaluation.drawing import overlay, visible
+from mmhcl.seg.configs.resizing import resized_config
 from mmhcl.teaching.evidence.framing import training_view
 from mmhcl.teaching.evidence.screening import is_blank
 from mmhcl.views import RandomCropView, Window
 from tests.default.test_prior import ColourPrior, whole
-from tests.helpers import TASKS, needs_tasks, write_scenes
+from tests.helpers import TASKS, needs_tasks, scenes_dataset, write_scenes, write_source
 from tests.runs import SHORT_RUNS, same, weights
 
 FEW = {'custom_hooks.TeacherHook.num_batches': 4}
@@ -83,6 +85,26 @@ def test_teachers_see_the_sources_scale_and_the_printed_line_resizes(world, tmp_
     resizing = dict(test_pipeline=[dict(type='LoadImageFromFile'), eval(line)])
     assert resizing['test_pipeline'][1]['scale_factor'] == 0.33
     assert mmhcl.evaluate(*world[:2], images, labels, cfg_options=resizing)['mIoU'] > 85
+    assert mmhcl.evaluate(tmp_path / 'out/resized.py', world[1], images, labels)['mIoU'] > 85
+
+    mmhcl.adapt(*world[:2], images, tmp_path / 'out', method='source', overwrite=True)
+    assert not list((tmp_path / 'out').glob('*resized.py'))
+
+
+def test_the_resizing_config_works_in_stock_mmseg(tmp_path, monkeypatch):
+    from mmseg.registry import DATASETS
+
+    monkeypatch.chdir(tmp_path)
+    write_scenes(tmp_path)
+    dataset = scenes_dataset()
+    dataset['pipeline'].insert(1, dict(type='Resize', scale=(24, 20), keep_ratio=True))
+    loaders = {f'{split}_dataloader': dict(dataset=dataset) for split in ('train', 'test')}
+    config, _ = write_source(tmp_path / 'model', **loaders)
+    resized = resized_config(Config.fromfile(config), 3.0)
+    item = DATASETS.build(resized.test_dataloader.dataset)[0]
+    assert (item['inputs'].shape[1:], item['data_samples'].gt_sem_seg.shape) == ((60, 72), (40, 48))
+    assert resized.train_dataloader.dataset == dataset
+    assert [step['type'] for step in resized.test_pipeline].count('Resize') == 2
 
 
 @pytest.mark.parametrize(
