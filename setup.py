@@ -7,6 +7,7 @@ from setuptools.command.build_py import build_py
 
 HERE = Path(__file__).parent
 VERSION = re.findall(r"__version__ = '(.+)'", (HERE / 'mmhcl/version.py').read_text())[0]
+PRIOR = ['huggingface_hub>=0.20', 'safetensors']
 GEO = ['rasterio>=1.3']
 MMDET = ['mmdet==3.3.0']  # Mask2Former and MaskFormer are built from its parts
 
@@ -52,10 +53,9 @@ setup(
             'mmcv-lite==2.1.0',
             'mmengine>=0.10.7,<0.11',
             'regex',
-            'safetensors',
-            'transformers>=4.48',
+            *PRIOR,
         ],
-        'prior': ['transformers>=4.48'],
+        'prior': PRIOR,
         'geo': GEO,
         'mmdet': MMDET,
         'dev': [
@@ -71,6 +71,7 @@ setup(
             'ruff',
             'shapely>=2',
             'tensorboard',
+            'transformers>=4.48',
             'types-PyYAML',
         ],
     },

@@ -69,7 +69,8 @@ def moments(inputs: Tensor, valid: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         weights = F.adaptive_avg_pool2d(valid[:, None].float(), (inputs.shape[2], inputs.shape[3]))
     count = inputs.new_full((), inputs[:, 0].numel()) if weights is None else weights.sum()
     shares = None if weights is None else weights / count.clamp_min(1e-6)
-    mean, variance = _Moments.apply(inputs, shares)
+    with torch.autocast(inputs.device.type, enabled=False):  # one pixel's share underflows in fp16
+        mean, variance = _Moments.apply(inputs, shares)
     return count, mean, variance
 
 

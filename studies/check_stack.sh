@@ -9,7 +9,7 @@ cd "$(dirname "$0")/.."
 ROOT=$PWD PYTHON=${PYTHON:-python3} TORCH=${TORCH:-torch==2.13.0}
 STACK=$1
 shift
-TEST_TOOLS=(pytest pytest-xdist safetensors tensorboard onnx onnxscript onnxruntime rasterio shapely)
+TEST_TOOLS=(pytest pytest-xdist tensorboard onnx onnxscript onnxruntime rasterio shapely)
 export OMP_NUM_THREADS=1
 
 case $STACK in
@@ -31,7 +31,7 @@ install)
 onedl)
   "$PYTHON" -m venv .venv-onedl
   .venv-onedl/bin/pip install --quiet "$TORCH" onedl-mmsegmentation onedl-mmcv onedl-mmengine \
-    ftfy regex "${TEST_TOOLS[@]}" --editable .
+    ftfy regex "${TEST_TOOLS[@]}" --editable '.[prior]'
   bash tools/mend_opencv.sh .venv-onedl/bin/python
   .venv-onedl/bin/python -m pytest -q "$@"
   ;;
@@ -39,7 +39,7 @@ conda)
   [ -d .venv-conda ] || micromamba create --yes --quiet --prefix "$ROOT/.venv-conda" \
     --channel conda-forge python=3.10 'pytorch=2.1.*=cpu*' 'mmcv=2.1.0=cpu*' 'numpy<2' pip
   .venv-conda/bin/pip install --quiet mmsegmentation==1.2.2 'numpy<2' ftfy regex \
-    'opencv-python-headless<4.11' "${TEST_TOOLS[@]}" --editable .
+    'opencv-python-headless<4.11' "${TEST_TOOLS[@]}" --editable '.[prior]'
   .venv-conda/bin/python -m pytest -q "$@"
   ;;
 *)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from mmengine import Config, ConfigDict
-from mmengine.dist import is_main_process
+from mmengine.dist import all_gather_object
 from mmengine.registry import MODELS
 
 from mmhcl.engine.run_config import resolve
@@ -11,7 +11,6 @@ from mmhcl.errors import InputError, building
 from mmhcl.hooks.teachers import TeacherHook, open_profile
 from mmhcl.io.paths import PathLike, absolute_path
 from mmhcl.priors import PriorUnavailable
-from mmhcl.ranks import agreed
 from mmhcl.recipes import PRIOR
 from mmhcl.seg.data.datasets import TargetImages
 
@@ -72,13 +71,12 @@ def pin_prior(cfg: Config) -> None:
         return
     with building('the prior'):
         prior = MODELS.build(hook.prior)
-    pinned: dict = {}
-    if is_main_process():
-        try:
-            pinned = {**hook.prior, **prior.pin()}
-        except PriorUnavailable as error:
-            pinned = dict(type='NoPrior', reason=str(error))
-    pinned = agreed(pinned)
+    # Every rank fetches it, so that none waits for a slow download in a collective that times out.
+    try:
+        pinned = {**hook.prior, **prior.pin()}
+    except PriorUnavailable as error:
+        pinned = dict(type='NoPrior', reason=str(error))
+    pinned = min(all_gather_object(pinned), key=lambda one: one['type'] != 'NoPrior')
     if pinned['type'] == 'NoPrior' and not prior.optional:
         raise PriorUnavailable(pinned['reason'])
     hook.prior = pinned

@@ -208,6 +208,8 @@ class AdaptLoop(BaseLoop):
                 for key, value in self._learn(piece, seeds[part], share, is_last).items():
                     outputs[key] = outputs.get(key, 0) + share * value.detach()
             self._update()
+        # mmengine would wait for the device once for each term that it logs.
+        outputs = dict(zip(outputs, torch.stack([*outputs.values()]).cpu(), strict=True))
         runner.call_hook(
             'after_train_iter', batch_idx=self._iter, data_batch=data_batch, outputs=outputs
         )

@@ -165,7 +165,8 @@ class AdaptiveSegmentor(BaseModel):
         with same_draws(images.device):
             stock = build_segmentor(self.segmentor_cfg)
         load_strictly(stock, path)
-        fresh = DenseModel(stock).to(images.device).eval()
+        stock.to(images.device)  # only its own `to` tells its preprocessor
+        fresh = DenseModel(stock).eval()
         fresh.lay_out(self.dense.memory_format)
         with same_draws(images.device):
             deployed = fresh(images).logits

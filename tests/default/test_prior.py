@@ -14,6 +14,7 @@ from mmengine.registry import MODELS
 
 import mmhcl
 from mmhcl.priors import DINOv2Prior, Prior
+from mmhcl.priors.encoder import Encoder
 from mmhcl.teaching import ProbeRefiner
 from mmhcl.teaching.evidence.features import Features
 from mmhcl.teaching.evidence.signals import CoherenceSignal, Glance
@@ -66,7 +67,7 @@ def test_a_prior_judges_and_refines_and_a_resumed_run_keeps_it(world, tiny_dino,
 @pytest.mark.parametrize('lack', ['network', 'package'])
 def test_a_run_goes_on_without_the_default_prior(world, tmp_path, monkeypatch, capsys, lack):
     if lack == 'package':
-        monkeypatch.setitem(sys.modules, 'transformers', None)
+        monkeypatch.setitem(sys.modules, 'huggingface_hub', None)
     _, report, stored = adapt(world, tmp_path)
     assert stored.type == 'NoPrior' and report['verdict'] == 'adapted' and report['prior'] is None
     assert (
@@ -120,6 +121,29 @@ def test_any_bands_and_depth_become_a_picture(tiny_dino, bands, dtype, top):
     prior.load(torch.device('cpu'))
     features = prior(whole(ramp))
     assert features.shape == (16, 8, 32) and features.isfinite().all()
+
+
+@pytest.mark.parametrize(
+    ('kind', 'settings'),
+    [
+        ('Dinov2Model', {}),
+        ('Dinov2Model', dict(use_swiglu_ffn=True, qkv_bias=False)),
+        ('Dinov2ForImageClassification', {}),
+        ('Dinov2WithRegistersModel', {}),
+    ],
+)
+@pytest.mark.parametrize('size', [(56, 56), (42, 98)])
+def test_the_encoder_computes_what_transformers_does(tiny_dino, tmp_path, kind, settings, size):
+    torch.manual_seed(0)
+    kind = getattr(sys.modules['transformers'], kind)
+    shape = dict(hidden_size=24, num_hidden_layers=2, num_attention_heads=2, image_size=56)
+    model, pixels = kind(kind.config_class(**shape, **settings)).eval(), torch.randn(2, 3, *size)
+    for weight in model.parameters():
+        weight.data.normal_(0, 0.3)
+    model.save_pretrained(tmp_path)
+    found = Encoder(tmp_path, torch.device('cpu'))(pixels).flatten(2).mT
+    right = model.base_model(pixels).last_hidden_state[:, -found.shape[1] :]
+    torch.testing.assert_close(found, right, atol=1e-4, rtol=0)
 
 
 def test_the_real_prior_downloads_and_tells_textures_apart():
