@@ -6,7 +6,7 @@ DEVICE ?= cuda
 MINUTES ?= 10
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint test-gpu check-install check-onedl check-conda
+.PHONY: demo test lint docs test-gpu check-install check-onedl check-conda
 
 $(VENV)/installed: setup.py
 	$(PYTHON) -m venv $(VENV)
@@ -25,6 +25,10 @@ lint: $(VENV)/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+docs: $(VENV)/installed
+	$(BIN)/python studies/write_docs.py --check
+	$(BIN)/mkdocs build
 
 test-gpu: $(VENV)/installed
 	$(BIN)/python studies/check_gpu.py --device $(DEVICE) --minutes $(MINUTES)

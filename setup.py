@@ -34,7 +34,7 @@ setup(
     cmdclass={'build_py': BuildWithMim},
     packages=find_packages(include=['mmhcl', 'mmhcl.*']),
     py_modules=['_mmhcl_command'],
-    package_data={'mmhcl': ['py.typed', 'report/templates/*', 'teaching/decision/*.json']},
+    package_data={'mmhcl': ['py.typed', 'report/templates/*'], '': ['*.json']},
     python_requires='>=3.10',
     # Only small packages: users bring a stack, often a compiled one, that must stay as it is.
     install_requires=[
@@ -62,6 +62,7 @@ setup(
             *GEO,
             *MMDET,
             'import-linter',
+            'mkdocs>=1.6,<2',
             'mypy',
             'onnx',
             'onnxruntime',

@@ -30,7 +30,8 @@ __all__ = [
 def register_all_modules() -> None:
     """Put mmhcl's classes in the registries of mmengine and mmseg."""
     seg = ('seg.benchmarks', 'seg.data.datasets', 'seg.inference.metrics')
-    for name in (*seg, 'student', 'methods', 'hooks', 'engine', 'apis.profile_hook'):
+    hooked = ('apis.profile_hook', 'estimation.metric')
+    for name in (*seg, 'student', 'methods', 'hooks', 'engine', *hooked):
         importlib.import_module(f'{__name__}.{name}')
 
 

@@ -11,6 +11,7 @@ import mmhcl
 from mmhcl.io.stopping import stopping_cleanly
 from mmhcl.recipes import RECIPES
 
+FAILED = 3  # the exit status under --fail-below; 1 is an error's, and 2 a wrong command line's
 STACK = ('torch', 'mmengine', 'mmcv', 'mmseg', 'cv2', 'numpy', 'ftfy', 'regex')
 
 
@@ -24,7 +25,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         # mmseg warns of its own deprecations on every model that it builds.
         warnings.filterwarnings('ignore', module=r'mmseg|mmengine|mmcv|torch\.')
         command = getattr(mmhcl, options.pop('command'))
-        command(**{**options, 'cfg_options': parse_cfg_options(options['cfg_options'])})
+        result = command(**{**options, 'cfg_options': parse_cfg_options(options['cfg_options'])})
+    if isinstance(result, dict) and result.get('failed'):
+        sys.exit(FAILED)
 
 
 @contextmanager
@@ -97,9 +100,17 @@ def build_parser() -> argparse.ArgumentParser:
         add('--label-format', default='auto', help='ids, binary, colours, grey, unpainted=C')
         add('--reviewed', action='store_true', help="use the model's drafts too: you checked them")
 
-    add = add_command('check', 'say whether the images have shifted, and what adapt would do')
+    add = add_command('check', "estimate the model's mIoU, and say what has shifted")
     add('--json', metavar='FILE', help='also write the result here')
     add('--to-label', metavar='FILE', help='masks to correct: a .zip for CVAT, or a COCO .json')
+    add('--html', metavar='FILE', help='also write a page, with the images that seem to fail')
+    add('--quick', action='store_true', help='only estimate: make no teachers')
+    add('--sample', type=int, default=24, metavar='N', help='images to estimate on (default: 24)')
+    add('--against', nargs='+', action='append', metavar='FILE', help='[CONFIG] CHECKPOINT to rank')
+    add('--by-folder', action='store_true', help='estimate on each subfolder too')
+    add('--fail-below', type=float, metavar='MIOU', help=f'exit with {FAILED} under this estimate')
+    add('--labels', metavar='LABELS', help='of a few random images, to tighten the estimate')
+    add_label_reading(add)
     add_teaching(add)
 
     add = add_command('adapt', 'adapt a segmentor to unlabelled images')
@@ -123,6 +134,7 @@ def build_parser() -> argparse.ArgumentParser:
     add_label_reading(add)
     add('--json', metavar='FILE', help='also write the scores here')
     add('--against', metavar='OTHER_CHECKPOINT', help='compare, with a bootstrap interval')
+    add('--by-folder', action='store_true', help='score each subfolder too')
     add('--skip-unlabelled', action='store_true', help='score only the images that have labels')
     add_empty_regions(add)
 

@@ -41,6 +41,7 @@ DEFAULT: dict[str, Any] = dict(
             dict(type='HistoryEMAHook', decay=0.97),
             dict(type='WeightAverageHook'),
             dict(type='GuardHook'),
+            dict(type='EstimateHook'),
         ],
         lr=None,  # chosen from the size of the model's weights
         iters=250,

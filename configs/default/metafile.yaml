@@ -9,7 +9,7 @@ Models:
   - Task: Semantic Segmentation
     Dataset: CamVid dusk
     Metrics:
-      mIoU: 51.31
+      mIoU: 50.65
 - Name: default_idd
   In Collection: The default recipe
   Config: configs/default/default_idd.py
@@ -17,7 +17,7 @@ Models:
   - Task: Semantic Segmentation
     Dataset: IDD Lite
     Metrics:
-      mIoU: 48.18
+      mIoU: 47.46
 - Name: default_chase
   In Collection: The default recipe
   Config: configs/default/default_chase.py
@@ -25,4 +25,4 @@ Models:
   - Task: Semantic Segmentation
     Dataset: CHASE_DB1
     Metrics:
-      mIoU: 74.32
+      mIoU: 74.71

@@ -36,10 +36,6 @@ tasks:
 methods:
   source: {}
   default: {}
-  no burden of proof:
-    method: default
-    cfg_options: {custom_hooks.TeacherHook.rule: {burden: 0.0, chance: 0.0, statistics_burden: 0.0}}
-    tasks: [wbc]
   no refinement:  # the safe course still runs, on labels that the probe leaves as they are
     method: default
     cfg_options: {custom_hooks.TeacherHook.refiner: {type: ProbeRefiner, strength: 0.0}}

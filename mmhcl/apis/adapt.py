@@ -178,5 +178,7 @@ def _say_outcome(folder: RunFolder, targets: TargetImages, no_images: bool) -> N
     say(f'Report: {folder.path / "report.html"}')
     if no_images and report['examples']:
         say('It was written without --no-images, and holds pictures.')
+    if lines := report.get('headline'):
+        say(f'{lines["title"]}. {lines["certainty"]} {lines["advice"]}')
     for doubt in report.get('doubts', ()):  # reports of the first release have none
         say(f'Doubt: {doubt}')

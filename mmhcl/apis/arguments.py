@@ -6,13 +6,14 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from mmhcl.errors import InputError
+from mmhcl.estimation.survey import SAMPLE
 from mmhcl.hooks.teachers import check_scale
-from mmhcl.io.paths import PathLike, absolute_path, refuse_empty_path
+from mmhcl.io.paths import PathLike, absolute_path, refuse_empty_path, user_path
 
 
 @dataclass(frozen=True, kw_only=True)
-class CheckOptions:
-    """What decides the plan.
+class PlanOptions:
+    """What ``check`` and ``adapt`` have in common.
 
     Args:
         seed: Decides every random draw.
@@ -30,6 +31,9 @@ class CheckOptions:
             as in ``custom_hooks.GuardHook.interval``.
         max_memory: The GiB of the device's memory that the run may take; by default what is free
             on a GPU.
+        labels: A folder or an export with labels, whole or partial, of any few of the images.
+            Without it, no label is read.
+        label_format, label_map, reviewed: How to read them, as for :func:`evaluate`.
     """
 
     seed: int = 0
@@ -43,6 +47,10 @@ class CheckOptions:
     despite_doubts: bool = False
     cfg_options: Mapping[str, Any] | None = None
     max_memory: float | None = None
+    labels: PathLike | None = None
+    label_format: str = 'auto'
+    label_map: PathLike | None = None
+    reviewed: bool = False
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -54,6 +62,10 @@ class CheckOptions:
         is_number = isinstance(limit, int | float) and not isinstance(limit, bool)
         if limit is not None and not (is_number and 0 < limit < math.inf):
             raise InputError(f'--max-memory must be a number of GiB above 0, not {limit!r}.')
+        if self.labels is None and (self.label_format != 'auto' or self.label_map or self.reviewed):
+            raise InputError(
+                '--label-format, --label-map and --reviewed say how to read --labels. Give that.'
+            )
 
     def dataset(self, images: PathLike) -> dict[str, Any]:
         """The settings of the run's ``TargetImages``."""
@@ -63,7 +75,50 @@ class CheckOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class AdaptOptions(CheckOptions):
+class CheckOptions(PlanOptions):
+    """Those, and what is estimated.
+
+    Args:
+        quick: Only estimate. No teachers are made, and only the sampled images are opened.
+        sample: How many windows of the folder, and of each subfolder, are looked at.
+        against: Other checkpoints to rank. Each is a path, or a pair of a config and a checkpoint.
+        by_folder: Estimate on each subfolder too.
+        fail_below: The mIoU under which an estimate is listed as ``failed``.
+    """
+
+    quick: bool = False
+    sample: int = SAMPLE
+    against: PathLike | Sequence[PathLike | Sequence[PathLike]] | None = None
+    by_folder: bool = False
+    fail_below: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.sample, int) or self.sample < 1:
+            raise InputError(f'--sample must be a whole number from 1 up, not {self.sample!r}.')
+        least = self.fail_below
+        if least is not None and not (isinstance(least, int | float) and 1 < least <= 100):
+            raise InputError(f'--fail-below is in percent, above 1 and up to 100, not {least!r}.')
+
+    @property
+    def rivals(self) -> list[tuple[PathLike | None, PathLike]]:
+        """Each checkpoint, after the config that was named before it."""
+        found, config = [], None
+        given: Any = self.against if isinstance(self.against, list | tuple) else [self.against]
+        for entry in filter(None, given):
+            for path in entry if isinstance(entry, list | tuple) else [entry]:
+                if config is None and user_path(path).suffix in ('.py', '.json', '.yaml', '.yml'):
+                    config = path
+                else:
+                    found.append((config, path))
+                    config = None
+        if config is not None:
+            raise InputError(f'--against needs a checkpoint after the config {config}.')
+        return found
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdaptOptions(PlanOptions):
     """Those, and what decides the training.
 
     Args:
@@ -76,9 +131,6 @@ class AdaptOptions(CheckOptions):
             historical models.
         compile: Whether to run the steps through ``torch.compile``.
         no_images: Write no pictures, to the report or to the visualiser.
-        labels: A folder or an export with labels, whole or partial, of any few of the images.
-            Without it, no label is read.
-        label_format, label_map, reviewed: How to read them, as for :func:`evaluate`.
         add_class: The name of a class that the model lacks and the labels show, or several. The
             wider checkpoint gets a stock config of its own, ``adapted.py``.
         remember: Keep the sites that the checkpoint serves now, with no images of them. By
@@ -93,10 +145,6 @@ class AdaptOptions(CheckOptions):
     amp: bool | None = None
     compile: bool = False
     no_images: bool = False
-    labels: PathLike | None = None
-    label_format: str = 'auto'
-    label_map: PathLike | None = None
-    reviewed: bool = False
     add_class: str | Sequence[str] | None = None
     remember: bool | None = None
     old_images: PathLike | None = None
@@ -107,10 +155,6 @@ class AdaptOptions(CheckOptions):
             raise InputError(f'--iters must be a whole number from 0 up, not {self.iters!r}.')
         if self.resume and self.overwrite:
             raise InputError('Give --resume or --overwrite, not both.')
-        if self.labels is None and (self.label_format != 'auto' or self.label_map or self.reviewed):
-            raise InputError(
-                '--label-format, --label-map and --reviewed say how to read --labels. Give that.'
-            )
         if self.new_classes and self.labels is None:
             raise InputError('--add-class learns from a few labelled images. Give --labels.')
 

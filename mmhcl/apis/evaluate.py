@@ -11,9 +11,9 @@ import numpy as np
 from mmhcl.engine.launch import choose_device
 from mmhcl.errors import InputError
 from mmhcl.evaluation.scores import class_areas, confusion_matrix
-from mmhcl.evaluation.summary import compare, summarise
+from mmhcl.evaluation.summary import compare, summarise, summarise_part
 from mmhcl.evaluation.tables import format_result
-from mmhcl.images.finding import ImageFile, find_images
+from mmhcl.images.finding import ImageFile, by_subfolder, find_images
 from mmhcl.images.headers import read_header
 from mmhcl.images.masks import IgnoreMasks
 from mmhcl.io.changes import WatchedFile
@@ -51,6 +51,7 @@ def evaluate(
     nodata: float | Sequence[float] | None = None,
     tiles: bool | None = None,
     reviewed: bool = False,
+    by_folder: bool = False,
 ) -> dict[str, Any]:
     """Print each class's IoU and Dice, and return the scores, in percent.
 
@@ -71,6 +72,7 @@ def evaluate(
         nodata: The value of empty pixels, or one for each band. They are not scored.
         tiles: Whether the images keep their own scale, without the test pipeline's resize.
         reviewed: Score the drafts too: a person has checked that they are right.
+        by_folder: Score each folder that holds images apart, too.
     """
     inputs = [config, checkpoint, images, labels, label_map, against, ignore_mask]
     check_destinations(dict(scores=json), inputs)
@@ -104,6 +106,12 @@ def evaluate(
     if against is not None:
         result['against'] = dict(checkpoint=str(against), **summarise(areas[1], scorer.space))
         result['difference'] = compare(areas[0], areas[1], scorer.space)
+    if by_folder:
+        places = {file.name: at for at, file in enumerate(by_image)}
+        result['folders'] = [
+            dict(name=name, **summarise_part(areas[:, [places[x] for x in own]], scorer.space))
+            for name, own in by_subfolder(places).items()
+        ]
     say('\n'.join([format_result(result), *scorer.remarks()]))
     if json is not None:
         write_json(user_path(json), result, 'scores')

@@ -7,13 +7,13 @@ from mmhcl.hooks.teachers import build_labelled, check_same_labels
 from mmhcl.io.paths import absolute_path
 from mmhcl.seg.data.datasets import TargetImages
 
-from .arguments import AdaptOptions
+from .arguments import PlanOptions
 from .run_folder import RunFolder
 from .source import Source
 from .teaching_options import teacher_settings
 
 
-def set_labels(cfg: Config, asked: AdaptOptions, source: Source) -> None:
+def set_labels(cfg: Config, asked: PlanOptions, source: Source) -> None:
     """Put the options into the run's config. The source's config says how labels are read."""
     hook = teacher_settings(cfg)
     if asked.labels is None:

@@ -14,7 +14,7 @@ from mmhcl.priors import PriorUnavailable
 from mmhcl.recipes import PRIOR
 from mmhcl.seg.data.datasets import TargetImages
 
-from .arguments import CheckOptions
+from .arguments import PlanOptions
 from .options import hook_settings
 
 
@@ -23,7 +23,7 @@ def teacher_settings(cfg: Config) -> ConfigDict | None:
     return hook_settings(cfg, TeacherHook)
 
 
-def set_teaching(cfg: Config, asked: CheckOptions) -> None:
+def set_teaching(cfg: Config, asked: PlanOptions) -> None:
     """Put the options that were given into the config."""
     prior, scale, despite_doubts = asked.prior, asked.scale, asked.despite_doubts
     hook, without = teacher_settings(cfg), isinstance(prior, str) and prior.lower() == 'none'

@@ -33,6 +33,20 @@ def summarise(areas: np.ndarray, space: LabelSpace) -> dict[str, Any]:
     )
 
 
+def summarise_part(areas: np.ndarray, space: LabelSpace) -> dict[str, Any]:
+    """The means alone, from one or two models' M x N x 3 x K areas of some of the images."""
+    own, *others = (
+        {key: value for key, value in summarise(one, space).items() if key != 'classes'}
+        for one in areas
+    )
+    part = dict(num_images=areas.shape[1], **own)
+    if others:
+        difference = compare(areas[0], areas[1], space)
+        del difference['classes']
+        part.update(against=others[0], difference=difference)
+    return part
+
+
 def compare(areas: np.ndarray, other_areas: np.ndarray, space: LabelSpace) -> dict[str, Any]:
     """One model's scores minus another's, with intervals, and what they allow us to say."""
     means = {

@@ -22,7 +22,18 @@ def format_result(result: Mapping[str, Any]) -> str:
     if 'against' in result:
         lines += ['', f'Against {result["against"]["checkpoint"]}:', _comparison(result)]
         lines.append(result['difference']['reason'])
+    if 'folders' in result:
+        lines += ['', _folders(result)]
     return '\n'.join(lines)
+
+
+def _folders(result: Mapping[str, Any]) -> str:
+    header, rows = ['Folder', 'Images', 'mIoU_present'], []
+    for one in result['folders']:
+        rows.append([_printable(one['name']), one['num_images'], _score(one['mIoU_present'])])
+        if change := one.get('difference', {}).get('mIoU_present'):
+            rows[-1] += [_score(change['value'], '+'), _interval(change)]
+    return _table(header + ['Difference', 'Interval'] * ('against' in result), rows)
 
 
 def _comparison(result: Mapping[str, Any]) -> str:
@@ -50,7 +61,7 @@ def _interval(change: Mapping[str, Any]) -> str:
 
 def _table(header: list[str], rows: list[list[Any]]) -> str:
     table = PrettyTable(header, align='r')
-    table.align['Class'] = 'l'
+    table.align[header[0]] = 'l'
     table.add_rows(rows)
     return table.get_string()
 

@@ -3,6 +3,7 @@
 from .adabn import AdaBNHook
 from .averaging import WeightAverageHook
 from .checkpoint import AtomicCheckpointHook
+from .estimate import EstimateHook
 from .export import ExportHook
 from .guard import GuardHook
 from .history import HistoryEMAHook, SnapshotHook, SourceModelHook
@@ -16,6 +17,7 @@ from .teachers import TeacherHook
 __all__ = [
     'AdaBNHook',
     'AtomicCheckpointHook',
+    'EstimateHook',
     'ExportHook',
     'GuardHook',
     'HistoryEMAHook',

@@ -6,6 +6,7 @@ from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 from mmengine.runner import Runner
 
+from mmhcl.estimation.reading import teaching_of
 from mmhcl.io.checkpoint import file_sha256
 from mmhcl.io.paths import user_path
 from mmhcl.io.seals import check_replaceable, sealed_path
@@ -49,6 +50,7 @@ class ExportHook(Hook):
             source_sha256=run.model.source_sha256,
             images_fingerprint=run.sample.dataset.fingerprint,
             adapted=changed or bool(doubts.of_source(run.model.source_meta)),
+            teaching=run.teaching if changed else teaching_of(run.model.source_meta),
         )
         meta = run.model.source_meta
         if not changed and has_sites(meta):  # training without remembering voids them

@@ -105,7 +105,9 @@ class TeacherHook(StatefulHook):
         )
 
     def before_train(self, runner: Runner) -> None:
-        RunState.of(runner).heeds_doubts = self.teaching.policy.heeds_doubts
+        run = RunState.of(runner)
+        run.heeds_doubts = self.teaching.policy.heeds_doubts
+        run.prior, run.profile = self.teaching.prior, self.profile
         super().before_train(runner)
 
     def start(self, runner: Runner) -> None:

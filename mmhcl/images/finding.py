@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -177,3 +177,11 @@ def _name_from_common_folder(paths: list[Path]) -> list[ImageFile]:
     except ValueError:  # on several Windows drives
         return [ImageFile(path, path.as_posix().replace(':', '').lstrip('/')) for path in paths]
     return [ImageFile(path, path.relative_to(root).as_posix()) for path in paths]
+
+
+def by_subfolder(names: Iterable[str]) -> dict[str, list[str]]:
+    """By the folder that each image lies in, which is '.' at the top."""
+    folders: dict[str, list[str]] = {}
+    for name in names:
+        folders.setdefault(name.rpartition('/')[0] or '.', []).append(name)
+    return dict(sorted(folders.items()))

@@ -27,15 +27,31 @@ def render_page(
     ``check`` holds the ``folder`` for a few labels, and the ``command`` that scores them.
     """
     kept = record['verdict'] == 'kept_source'
+    labelled = () if kept else (record.get('labels') or {}).get('images', ())
     drawn = visible([entry['colour'] for entry in record['classes']])
     classes: list[dict] = [
         dict(entry, colour=c) for entry, c in zip(record['classes'], drawn, strict=True)
     ]
     galleries = {
-        kind: [_example(change, classes, kept) for change in changes]
+        kind: [
+            dict(_example(one, classes, kept), was_labelled=one.name in labelled) for one in changes
+        ]
         for kind, changes in examples.items()
     }
     by_size = sorted(classes, key=lambda entry: -max(entry['before'], entry['after']))
+    return render(
+        'report.html',
+        **record,
+        kept=kept,
+        check=check,
+        galleries=galleries,
+        classes_by_size=by_size,
+        charts={name: Chart(points) for name, points in record['curves'].items()},
+    )
+
+
+def render(template: str, **values: Any) -> str:
+    """One of the ``templates``. All that it is given stays text."""
     templates = Environment(
         loader=PackageLoader('mmhcl.report'),
         autoescape=True,
@@ -45,14 +61,7 @@ def render_page(
         keep_trailing_newline=True,
     )
     templates.filters.update(_FILTERS)
-    return templates.get_template('report.html').render(
-        record,
-        kept=kept,
-        check=check,
-        galleries=galleries,
-        classes_by_size=by_size,
-        charts={name: Chart(points) for name, points in record['curves'].items()},
-    )
+    return templates.get_template(template).render(values)
 
 
 def _example(change: Change, classes: Sequence[Mapping], kept: bool) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import math
 import platform
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from mmhcl.teaching.decision import doubts
 from mmhcl.version import __version__
 
 from .choices import suggest_images, with_content
+from .headline import headline
 from .paths import absolute_paths, by_name
 
 FORMAT_VERSION = 1
@@ -48,7 +50,7 @@ def build_record(
     moved = doubts.of_shares(names, *comparable_shares(changes, model.added))
     again = [] if findings.remembered else doubts.of_source(model.source_meta)
     labelled = (findings.labels or {}).get('images', ())
-    record = dict(
+    record: dict[str, Any] = dict(
         format_version=FORMAT_VERSION,
         verdict='kept_source' if kept_source else 'adapted',
         checked=findings.checked,
@@ -58,6 +60,7 @@ def build_record(
         scale=findings.scale,
         prior=findings.prior,
         forecast=None if kept_source else findings.forecast,
+        estimate=None if kept_source else findings.estimate,
         labels=findings.labels,
         remembered=findings.remembered,
         sample=dict(windows=len(changes), of=len(dataset), changed=changed_share(areas)),
@@ -80,6 +83,7 @@ def build_record(
         settings=_settings(runner.cfg),
         images=dict(used=[file.name for file in dataset.files], skipped=dataset.skipped),
     )
+    record['headline'] = asdict(headline(record))
     return by_name(_plain(record), _paths(record, dataset))
 
 

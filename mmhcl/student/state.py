@@ -8,6 +8,7 @@ from mmengine.optim import OptimWrapper
 from mmengine.runner import Runner
 
 from mmhcl.errors import InputError
+from mmhcl.estimation.reading import teaching_of
 from mmhcl.io.progress import track
 from mmhcl.teaching import Supervision
 from mmhcl.teaching.findings import Findings
@@ -29,6 +30,8 @@ class RunState:
     findings: Findings = field(default_factory=Findings)
     supervision: Supervision | None = None
     heeds_doubts: bool = True  # false if the user knows better
+    prior: dict | None = None  # the config of the teachers'
+    profile: str | None = None  # the path of theirs
     steps: int = 0  # optimiser steps taken
     stepped: bool = False  # whether the last iteration ended with one
     stopped: bool = False
@@ -77,6 +80,14 @@ class RunState:
                 for window in track(sample.windows(indices), 'Comparing', len(indices))
             ]
         return self._changes[count]
+
+    @property
+    def teaching(self) -> str | None:
+        """What the weights have learnt from, in this run or before: see ``Reading.teaching``."""
+        earlier = teaching_of(self.model.source_meta)
+        if not self.steps or earlier == 'profile':
+            return earlier
+        return 'profile' if self.profile else 'own'
 
     @property
     def moves_statistics(self) -> bool:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from . import new_classes
+from .appraisal import Appraisal
 from .averaging import WeightAverage
 from .guard import Guard
 from .imitation import Imitation
@@ -21,6 +22,7 @@ class Student:
     average: WeightAverage | None = None
     guard: Guard | None = None
     remembering: Remembering | None = None
+    appraisal: Appraisal | None = None
     has_begun: bool = False
     is_training: bool = False  # whether steps have been taken that nothing has concluded yet
 
@@ -65,6 +67,8 @@ class Student:
             self.remembering.merge(self.run)
         if guard:
             guard.judge(iteration)
+        if self.appraisal:
+            self.appraisal(self.run)
         if self.remembering:
             self.remembering.record(self.run)
         if added := self.run.model.added:

@@ -21,6 +21,7 @@ class Findings:
     prior: str | None = None
     evidence: dict | None = None
     forecast: dict | None = None  # of the chosen teacher's gain
+    estimate: dict | None = None  # of the source's mIoU, the result's, and the gain
     labels: dict | None = None  # what came of the user's, if there are any
     remembered: dict | None = None  # None unless the run was to keep old sites
 

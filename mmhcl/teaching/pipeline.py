@@ -122,7 +122,8 @@ class Teaching:
         view = widened(view, sample.scale, source)
         crops = list(sample.cut(view, sample.worth(4 * self.num_batches, view), size))
         profile = self.profile and self.profile.to(sample.device)
-        features, fault = see_through(self.prior, crops, profile)
+        shown = (window for batch in crops for window in batch.windows)
+        features, fault = see_through(self.prior, shown, profile)
         candidates = fit_candidates([{}, *self.teachers], source, crops, profile)
         scored = compare_candidates(candidates, self.signals, crops, features)
         # Uncorrected, the images' look would pass for another subject.

@@ -44,7 +44,8 @@ def main() -> None:
     }
     if not chosen:
         raise SystemExit(f'No ORIGIN/FIELD/SHIFT matches {" or ".join(args.only)}.')
-    path = args.records.with_stem(f'{args.records.stem}_runs') if args.runs else args.records
+    whole = args.records.with_stem(f'{args.records.stem}_runs')
+    path = whole if args.runs else args.records
     for shift in (one for one in chosen if not (args.runs and one.origin == 'foreign')):
         old = read_records(path).get(str(shift))
         if old is None or (args.stale and old['code'] != code):
@@ -56,7 +57,8 @@ def main() -> None:
             add_record(path, shift, code, found)
     records = list(read_records(args.records).values())
     baseline = read_records(RECORDS.with_stem('bank_baseline'))
-    write_text(args.records.with_suffix('.md'), summarise(records, baseline, len(shifts)))
+    summary = summarise(records, baseline, len(shifts), list(read_records(whole).values()))
+    write_text(args.records.with_suffix('.md'), summary)
 
 
 if __name__ == '__main__':

@@ -1,5 +1,6 @@
 """From records to the figures that steer the decision, each from a fit without its field."""
 
+import math
 from collections.abc import Mapping, Sequence
 from statistics import mean, median
 from typing import NamedTuple
@@ -10,10 +11,11 @@ from mmhcl.teaching.plan import Plan, Policy, make_plan
 
 from .fitting import by_field, fit
 from .records import HARM, SETTINGS, evidence_of, gains
+from .runs import METHODS
 
 HEADER = 'Shifts', 'Count', 'Gain', 'Median', 'Ceiling', 'Regret', f'Lose over {HARM:g}', 'Worst'
 HEADER += 'Kept', 'Doubted', 'In interval'
-TITLES = dict(prior='The default', profile='With a profile', bare='Without a prior')
+TITLES = dict(prior="The default's teachers", profile='With a profile', bare='Without a prior')
 
 
 class Outcome(NamedTuple):
@@ -64,10 +66,12 @@ def row(name: str, outcomes: Sequence[Outcome]) -> tuple:
     )
 
 
-def summarise(records: Sequence[dict], baseline: Mapping[str, dict], total: int) -> str:
+def summarise(
+    records: Sequence[dict], baseline: Mapping[str, dict], total: int, runs: Sequence[dict] = ()
+) -> str:
     """A Markdown page. ``total`` is the number of shifts in the bank."""
     lines = ['# The bank of shifts', '', f'{len(records)} of {total} shifts are recorded.']
-    lines[-1] += ' [The method](../bank.md) explains the figures, which are of teachers.'
+    lines[-1] += ' [The method](../bank.md) explains the figures.'
     if former := [
         one['scores'][one['choice']] - one['scores']['keep'] for one in baseline.values()
     ]:
@@ -75,9 +79,41 @@ def summarise(records: Sequence[dict], baseline: Mapping[str, dict], total: int)
             f' On {len(former)} real shifts, the former teachers and their hand-set rule gain '
             f'{mean(former):+.1f}, or {median(former):+.1f} in the median.'
         )
-    for setting, outcomes in cross_validate(records, baseline).items():
+    found = cross_validate(records, baseline)
+    if runs:
+        taught = {one.record['shift']: one.gain for one in found['prior']}
+        lines += ['', '## Whole runs', '', *_whole_runs(runs, taught)]
+    for setting, outcomes in found.items():
         lines += ['', f'## {TITLES[setting]}', '', *_table(outcomes), '', _of_foreign(outcomes)]
     return '\n'.join(lines) + '\n'
+
+
+def _whole_runs(runs: Sequence[dict], taught: Mapping[str, float]) -> list[str]:
+    """Beside what the same shifts' teachers gain."""
+    header = 'Shifts', 'Count', 'Gain', 'Median', f'Lose over {HARM:g}', 'Worst', 'Kept'
+    rows: list[tuple] = [(*header, 'Their teachers', 'AdaBN', 'Its worst'), ('---',) * 10]
+    groups = {'**all**': runs}
+    for key in ('origin', 'field', 'kind'):
+        for name in sorted({one[key] for one in runs}):
+            groups[f'{key}: {name}'] = [one for one in runs if one[key] == name]
+    for name, own in groups.items():
+        if own is runs or len(own) < len(runs):
+            got, plain = (
+                [x['scores'][k] - x['scores']['source'] for x in own] for k in METHODS[::-1]
+            )
+            teachers = mean(taught.get(one['shift'], math.nan) for one in own)
+            rows.append(
+                (
+                    name,
+                    len(own),
+                    *(f'{one:+.1f}' for one in (mean(got), median(got))),
+                    sum(one < -HARM for one in got),
+                    f'{min(got):+.1f}',
+                    sum(one['course'] == 'keep' for one in own),
+                    *(f'{one:+.1f}' for one in (teachers, mean(plain), min(plain))),
+                )
+            )
+    return [f'| {" | ".join(map(str, one))} |' for one in rows]
 
 
 def _table(outcomes: Sequence[Outcome]) -> list[str]:

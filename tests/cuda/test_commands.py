@@ -108,8 +108,9 @@ def test_resuming_under_a_budget_at_another_scale_without_amp(world, tmp_path, d
     assert same(first, weights(tmp_path / 'out/adapted.pth'))
 
 
-def test_check(world, tmp_path, device, profile):
+def test_check(world, tmp_path, device, profile, few_labels):
     options = dict(profile=profile, to_label=tmp_path / 'a.zip', cfg_options=JUDGED)
+    options.update(labels=few_labels, against=world[1], by_folder=True, html=tmp_path / 'a.html')
     assert mmhcl.check(*world[:2], world[3], **options)['course'] == 'bold'
 
 

@@ -350,3 +350,18 @@ def test_the_source_score_on_idd():
         f'{model}.py', f'{model}.pth', data / 'images', data / 'labels', label_map=label_map
     )
     assert result['mIoU_present'] == pytest.approx(35.9, abs=0.1)
+
+
+def test_each_folder_scores_as_it_would_alone(world, tmp_path, capsys):
+    sites = dict(day=world[2], night=world[3])
+    for name, images in sites.items():
+        shutil.copytree(images, tmp_path / 'images' / name)
+        shutil.copytree(world[4], tmp_path / 'labels' / name)
+    other = write_source(tmp_path / 'other')[1]
+    inputs = tmp_path / 'images', tmp_path / 'labels'
+    folders = evaluate(*world[:2], *inputs, by_folder=True, against=other)['folders']
+    assert '| night ' in capsys.readouterr().out
+    for part, images in zip(folders, sites.values(), strict=True):
+        alone = evaluate(*world[:2], images, world[4], against=other)
+        assert (part['num_images'], part['mIoU']) == (16, alone['mIoU'])
+        assert part['difference']['mIoU'] == alone['difference']['mIoU']

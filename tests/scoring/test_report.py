@@ -127,7 +127,8 @@ def test_shares_are_those_of_stock_predictions_outside_the_mask(task, tmp_path, 
     assert report['settings']['custom_hooks'] == [dict(ADABN, amount=1.0)]
     assert report['images']['used'] == sorted(report['suggested_images'])
     assert all(abs(one[:, 40:] - np.array(MASKED)).mean() < 8 for one in pictures_in(out)[:3])
-    last_lines = capsys.readouterr().out.splitlines()[-2:]
+    last_lines = capsys.readouterr().out.splitlines()[-3:]
+    assert 'Nothing in this report can say how accurate' in last_lines[2]
     assert last_lines[0].startswith('Verdict: adapted. Nothing checked')
     assert last_lines[1] == f'Report: {out / "report.html"}'
 

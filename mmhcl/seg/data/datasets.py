@@ -73,6 +73,7 @@ class TargetImages(Dataset):
         cache_dir: Where decoded tiles are kept. Defaults to a temporary folder.
         copies: Whether other images are kept there too, for a long run that reads them often.
         tiles, use_rasterio, legacy: As for ``ImageReader``.
+        only: The names of the images to take. The others are not opened.
     """
 
     def __init__(
@@ -88,6 +89,7 @@ class TargetImages(Dataset):
         tiles: bool | None = None,
         copies: bool = True,
         legacy: bool = False,
+        only: Sequence[str] | None = None,
     ) -> None:
         if np.shape(window_size) != (2,) or min(window_size) < 1:
             raise InputError(f'window_size must be (height, width), not {window_size!r}.')
@@ -99,7 +101,8 @@ class TargetImages(Dataset):
         self._reported: set[int] = set()  # images whose change has been told
         self._last_read: dict[int, LoadedImage] = {}
 
-        files = self._find(images)
+        files, wanted = self._find(images), set(only or ())
+        files = [file for file in files if only is None or file.name in wanted]
         outcomes = dict(track(self._survey_all(files), 'Checking images', len(files)))
         if not legacy:
             outcomes |= _label_maps(outcomes, are_listed=not user_path(images).is_dir())

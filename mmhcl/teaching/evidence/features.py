@@ -92,17 +92,17 @@ class Features:
 
 
 def see_through(
-    config: dict | None, crops: Sequence[Batch], profile: Profile | None = None
+    config: dict | None, windows: Iterable[Window], profile: Profile | None = None
 ) -> tuple[Features | None, str | None]:
-    """A prior's features of the crops' windows, or why an optional one can't be had."""
+    """A prior's features of the windows, or why an optional one can't be had."""
     if config is None:
         return None, None
     prior: Prior = MODELS.build(config)
-    windows = {window.index: window for batch in crops for window in batch.windows}
+    distinct = list({window.index: window for window in windows}.values())
     features = fault = None
     try:
-        prior.load(crops[0].images.device)
-        features = Features(prior, track(windows.values(), 'Running the prior'), profile)
+        prior.load(distinct[0].image.device)
+        features = Features(prior, track(distinct, 'Running the prior'), profile)
     except PriorUnavailable as error:
         if profile or not prior.optional:
             raise
