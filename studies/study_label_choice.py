@@ -83,7 +83,7 @@ def try_labels(labelled: list[Readings], test: list[Readings], members: Tensor) 
     ways = {
         'source': lambda image: image.source,
         'label-free': lambda image: image.teachers[:, 0],
-        'corrected': Correction.fit(labelled, members).of_pixels,
+        'corrected': Correction.fit(labelled, members).weakened(estimate.strength).of_pixels,
     }
     before, after = (
         mean_iou_present(sum(image.areas(ways[name](image), members) for image in test))

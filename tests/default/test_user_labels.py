@@ -152,7 +152,7 @@ def test_the_estimate_is_of_images_held_out():
     assert seen > 90 and cross_validate(images, EYE, False).scores['corrected'] < 70
 
     estimate = cross_validate([readings(seed, 0.8) for seed in range(5)], EYE, False)
-    assert estimate.choice == 'corrected' and estimate.proof == 1
+    assert estimate.choice == 'corrected' and estimate.proof == estimate.strength == 1
     assert 20 < estimate.interval[0] < estimate.gain < estimate.interval[1]
     assert cross_validate([readings(seed, 0.8) for seed in range(3)], EYE, False).interval is None
 
@@ -160,6 +160,7 @@ def test_the_estimate_is_of_images_held_out():
 def test_the_source_stays_a_candidate():
     perfect = [readings(seed) for seed in range(5)]
     assert cross_validate(perfect, EYE, must_gain=True).choice == 'source'
+    assert cross_validate(perfect, EYE, must_gain=False).strength == 0.5
     assert cross_validate(perfect[:1], EYE, must_gain=True).choice == 'source'
     assert cross_validate([readings(0, 0.8)], EYE, must_gain=True).choice == 'corrected'
     worse = [

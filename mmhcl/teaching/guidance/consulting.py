@@ -62,6 +62,7 @@ def consult(
     if estimate.choice != 'corrected':
         return Guidance(advice, labeller, windows)
     correction = agreed(Correction.fit([*new, *known], labels.members, len(labels.new)))
+    correction = correction.weakened(estimate.strength)
     if correction.teacher:  # the first of the readings is the labeller's
         advice = replace(advice, teacher=correction.teacher - 1)
         labeller = _alone(candidates[correction.teacher - 1], labeller)

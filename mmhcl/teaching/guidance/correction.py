@@ -69,6 +69,11 @@ class Correction:
         weight = weight.detach() / spread
         return cls(teacher, 0.5 + trust.detach(), weight, bias.detach() - weight @ mean)
 
+    def weakened(self, strength: float) -> Correction:
+        """Only this part of the way from its teacher's own scores."""
+        trust = 1 + strength * (self.trust - 1)
+        return Correction(self.teacher, trust, strength * self.weight, strength * self.bias)
+
     def of_pixels(self, pixels: Readings) -> Tensor:
         """Their (P, C) corrected scores."""
         scores = self.trust * _bounded(pixels.teachers[:, self.teacher], 1)

@@ -1,6 +1,6 @@
 """Scoring the ways to label on the user's labels, each by labels that it has not seen."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +16,7 @@ from .readings import Readings
 FOLDS = 5
 NOISE = 1.0  # mIoU; a few images can't tell a smaller difference from none
 CLEAR = 5.0  # mIoU; a difference that they can
+WEAKEST = 0.5  # the part of a correction that is used if it has no clear lead
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Estimate:
     scored: int = 0  # images
     is_of_strokes: bool = False  # whether most of some image is unpainted
     by_class: Sequence[float] = ()  # the held-out IoU of the corrected teacher
+    strength: float = 1.0  # the part of the correction that is used
 
     @property
     def proof(self) -> float:
@@ -81,27 +83,35 @@ def cross_validate(
     for fold in track(range(min(FOLDS, len(images))), 'Cross-validating'):
         others = [one for at, one in enumerate(images) if at % FOLDS != fold]
         corrections.append(Correction.fit([*known, *others], members, added))
-    held_out = [corrections[at % FOLDS].of_pixels(one) for at, one in enumerate(images)]
-    outputs = {
-        'source': [one.source for one in images],
-        'label-free': [one.teachers[:, 0] for one in images],
-        'corrected': held_out,
-    }
+
+    def areas_of(outputs: Iterable[Tensor]) -> np.ndarray:
+        return np.stack([one.areas(own, members) for one, own in zip(images, outputs, strict=True)])
+
+    def held_out(strength: float) -> np.ndarray:
+        weakened = [one.weakened(strength) for one in corrections]
+        return areas_of(weakened[at % FOLDS].of_pixels(one) for at, one in enumerate(images))
+
     areas = {
-        name: np.stack([one.areas(own, members) for one, own in zip(images, each, strict=True)])
-        for name, each in outputs.items()
+        'source': areas_of(one.source for one in images),
+        'label-free': areas_of(one.teachers[:, 0] for one in images),
+        'corrected': held_out(1),
     }
+    # The teachers had the whole folder's evidence, which a few images must clearly outweigh.
+    strength, is_of_strokes = 1.0, not all(one.is_whole for one in images)
+    if not (added or is_of_strokes):
+        before, after = (
+            mean_iou_present(areas[name].sum(0)) for name in ('label-free', 'corrected')
+        )
+        strength = float(np.clip((after - before) / CLEAR, WEAKEST, 1))
+        areas['corrected'] = held_out(strength)
     scores = {name: float(mean_iou_present(each.sum(0))) for name, each in areas.items()}
     is_no_worse = scores['corrected'] >= scores['label-free'] - NOISE
     best = 'corrected' if added or is_no_worse else 'label-free'
     gain, low, high = map(float, paired_difference(mean_iou_present, areas[best], areas['source']))
     choice = best if added or gain >= (NOISE if must_gain else -NOISE) else 'source'
-    interval, is_of_strokes = (
-        None if np.isnan(low) else (low, high),
-        not all(x.is_whole for x in images),
-    )
+    interval = None if np.isnan(low) else (low, high)
     by_class = iou(areas['corrected'].sum(0)).tolist()
-    return Estimate(choice, scores, gain, interval, len(images), is_of_strokes, by_class)
+    return Estimate(choice, scores, gain, interval, len(images), is_of_strokes, by_class, strength)
 
 
 def _fitted_gain(images: Sequence[Readings], members: Tensor) -> float:
