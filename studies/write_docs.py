@@ -4,7 +4,7 @@ import argparse
 import inspect
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from statistics import mean, median
 
@@ -29,6 +29,7 @@ ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / 'docs/results'
 NOTICE = 'Written from the code by `studies/write_docs.py`.'
 FIGURE = re.compile(r'(<!--(\w+)-->).*?(<!--/-->)', re.S)
+MACHINES = {'Intel Xeon': 'speed.json', 'AMD EPYC': 'speed_epyc.json'}
 ROWS = {
     'source': 'source',
     'adabn': 'AdaBN',
@@ -89,11 +90,79 @@ def _entry(heading: str, first: str, thing: object) -> str:
     return f'{heading}\n\n```text\n' + '\n\n'.join(filter(None, [text, first])) + '\n```'
 
 
+def _read(name: str) -> dict:
+    return json.loads((RESULTS / name).read_bytes())
+
+
+def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return '\n'.join(f'| {" | ".join(row)} |' for row in (head, ['---'] * len(head), *rows))
+
+
+def drift() -> Iterator[str]:
+    runs = _read('drift.json')['runs']
+    yield (
+        '# Drift\n\nWritten from `drift.json` by `studies/write_docs.py`. '
+        '[The method](../methods.md#does-history-stop-drift) explains the figures.'
+    )
+    yield (
+        '```bash\npython studies/study_drift.py configs/suites/shared.yaml docs/results/drift.json '
+        '\\\n  --tasks dusk polyps cracks --rates 3e-5 3e-4 --batch-size 2\n```'
+    )
+    yield "![Both sites' scores against the step](drift.png)"
+    tasks = list(dict.fromkeys(run['task'] for run in runs))
+    for rate in sorted({run['rate'] for run in runs}):
+        curves = {(run['arm'], run['task']): run['new'] for run in runs if run['rate'] == rate}
+        rows = {'step 0': [curves['plain', task][0] for task in tasks]}
+        rows |= {arm: [curves[arm, task][-1] for task in tasks] for arm, _ in curves}
+        yield f"## The new site's last mIoU, at a learning rate of {rate:g}"
+        yield _table(
+            ['', *tasks, 'mean'],
+            ([arm, *(f'{x:.1f}' for x in (*row, mean(row)))] for arm, row in rows.items()),
+        )
+
+
+def speed() -> Iterator[str]:
+    yield (
+        '# Speed\n\nWritten from `speed.json` and `speed_epyc.json` by '
+        "`studies/write_docs.py`. Each figure is a multiple of stock mmseg's supervised step, and "
+        '`hcl+1` has a second historical model. '
+        '[The method](../speed.md#cost-of-a-step-and-of-a-run) explains them.'
+    )
+    yield (
+        '```bash\npython studies/benchmark_speed.py --steps 15 --prior facebook/dinov2-small '
+        '--json docs/results/speed.json\n```'
+    )
+    for machine, name in MACHINES.items():
+        results = _read(name)
+        yield f'## {machine}, {results["threads"]} threads'
+        yield _table(
+            ['model', 'method', 'time', 'memory'],
+            (
+                [x['model'], x['method'], f'{x["step_ratio"]:.2f}', f'{x["memory_ratio"]:.2f}']
+                for x in results['rows']
+                if x['method'] != 'supervised'
+            ),
+        )
+        if whole := results.get('whole_run'):
+            yield (
+                f'A whole run of the default on dusk, without a prior, takes {whole["ratio"]:.1f} '
+                'times as long as a supervised run of the same length.'
+            )
+
+
+def _drifted(arm: str) -> str:
+    """The mIoU that this arm loses on the new site, at the highest learning rate."""
+    runs = _read('drift.json')['runs']
+    rate = max(run['rate'] for run in runs)
+    curves = [run['new'] for run in runs if (run['arm'], run['rate']) == (arm, rate)]
+    return f'{mean(curve[0] - curve[-1] for curve in curves):.1f}'
+
+
 def figures() -> dict[str, str]:
-    runs = json.loads((RESULTS / 'shared.json').read_bytes())['runs']
+    runs = _read('shared.json')['runs']
     scores = {(x['method'], x['task']): x['mIoU'] for x in runs if x['seed'] == 0 and 'mIoU' in x}
     tasks = list(dict.fromkeys(run['task'] for run in runs))
-    rows = [['', *tasks, 'mean gain'], ['---'] * (len(tasks) + 2)]
+    rows = []
     for method, title in ROWS.items():
         gain = mean(scores[method, task] - scores['source', task] for task in tasks)
         rows.append([title, *(f'{scores[method, task]:.1f}' for task in tasks), f'{gain:+.1f}'])
@@ -105,8 +174,10 @@ def figures() -> dict[str, str]:
         r'Mean error of the mIoU \|(.*)\|', (RESULTS / 'estimates.md').read_text('utf-8')
     )
     with_profile, _, without, _ = errors[1].split('|')
+    timings = (row for name in MACHINES.values() for row in _read(name)['rows'])
+    steps = [row['step_ratio'] for row in timings if row['method'] == 'default']
     return dict(
-        nine='\n\n' + '\n'.join(f'| {" | ".join(row)} |' for row in rows) + '\n\n',
+        nine='\n\n' + _table(['', *tasks, 'mean gain'], rows) + '\n\n',
         shifts=str(len(gains)),
         gain=f'{mean(gains):.1f}',
         median=f'{median(gains):.1f}',
@@ -114,17 +185,29 @@ def figures() -> dict[str, str]:
         worst=f'{min(gains):+.1f}'.replace('-', '−'),
         error=without.strip(),
         profiled=with_profile.strip(),
+        drift=_drifted('plain'),
+        curbed=_drifted('HisST'),
+        step=f'{min(steps):.1f} to {max(steps):.1f}',
     )
+
+
+def manual() -> list[Path]:
+    return [ROOT / 'README.md', *sorted(ROOT.glob('docs/*.md'))]
 
 
 def pages() -> dict[Path, str]:
     """Each file that it writes to, with the text that is due."""
+    generated = dict(reference=(commands, functions, classes), results=(drift, speed))
     due = {
-        ROOT / f'docs/reference/{write.__name__}.md': '\n\n'.join(write()) + '\n'
-        for write in (commands, functions, classes)
+        ROOT / f'docs/{folder}/{write.__name__}.md': '\n\n'.join(write()) + '\n'
+        for folder, writers in generated.items()
+        for write in writers
     }
-    values, readme = figures(), ROOT / 'README.md'
-    due[readme] = FIGURE.sub(lambda x: x[1] + values[x[2]] + x[3], readme.read_text('utf-8'))
+    values = figures()
+    for page in manual():
+        text = page.read_text('utf-8')
+        if FIGURE.search(text):
+            due[page] = FIGURE.sub(lambda x: x[1] + values[x[2]] + x[3], text)
     return due
 
 
