@@ -26,6 +26,8 @@ INPUTS = {
     'labels': 'labels',
     'new_site/images': 'new_images',
     'new_site/labels': 'few_labels',
+    'new_site/test/images': 'new_images',
+    'new_site/test/labels': 'labels',
     'old_site/images': 'old_images',
     'old_site/labels': 'labels',
 }
