@@ -29,6 +29,7 @@ ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / 'docs/results'
 NOTICE = 'Written from the code by `studies/write_docs.py`.'
 FIGURE = re.compile(r'(<!--(\w+)-->).*?(<!--/-->)', re.S)
+MOST_WORDS = 16_000  # in the manual; reference and results don't count
 MACHINES = {'Intel Xeon': 'speed.json', 'AMD EPYC': 'speed_epyc.json'}
 ROWS = {
     'source': 'source',
@@ -213,10 +214,13 @@ def pages() -> dict[Path, str]:
 
 if __name__ == '__main__':
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument('--check', action='store_true', help='only fail if a page is out of date')
+    parser.add_argument('--check', action='store_true', help='fail if out of date or too long')
     check = parser.parse_args().check
     for path, text in pages().items():
         if not check:
             write_text(path, text)
         elif path.read_text('utf-8') != text:
             raise SystemExit(f'{path} is out of date. Run python studies/write_docs.py.')
+    words = sum(len(page.read_text('utf-8').split()) for page in manual())
+    if check and words > MOST_WORDS:
+        raise SystemExit(f'README.md and docs/*.md hold {words:,} words; cut to {MOST_WORDS:,}.')
