@@ -86,6 +86,8 @@ def build_parser() -> argparse.ArgumentParser:
         add('--prior', metavar='NAME|PATH|none', help='DINOv2, by Hugging Face name or folder')
         add('--profile', metavar='FILE', help="of the source's site, from mmhcl profile")
         add('--scale', type=float, metavar='F', help="factor to the source's (default: searched)")
+        add('--groups', metavar='HOW', help='of several looks: search (default), subfolders, none')
+        add('--no-history', dest='history', action='store_false', help='use and store no original')
         add('--max-memory', type=float, metavar='GIB', help="to fit into (default: the GPU's free)")
         add('--despite-doubts', action='store_true', help='of the subject, or of a lost class')
         add_empty_regions(add)

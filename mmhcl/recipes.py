@@ -42,6 +42,7 @@ DEFAULT: dict[str, Any] = dict(
             dict(type='WeightAverageHook'),
             dict(type='GuardHook'),
             dict(type='EstimateHook'),
+            dict(type='OriginHook'),
         ],
         lr=None,  # chosen from the size of the model's weights
         iters=250,

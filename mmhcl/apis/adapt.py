@@ -27,6 +27,7 @@ from mmhcl.student.remembering.looks import has_sites
 
 from .arguments import AdaptOptions
 from .configuring import configure_run, crop_size, describe, load_recipe
+from .group_lists import write_group_lists
 from .label_options import check_labels, set_labels
 from .options import apply_options, merge_options, split_options
 from .remember_options import check_remembering, set_remembering
@@ -84,6 +85,7 @@ def adapt(
                 hook.out_dir = str(folder.path)
             train(cfg, targets, device, asked.max_memory, folder)
         write_stock_config(folder, source)
+        write_group_lists(folder, source, targets)
         finish(folder, source.cfg, targets, device, asked.no_images)
         barrier()
     _say_outcome(folder, targets, asked.no_images)

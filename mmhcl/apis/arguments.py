@@ -9,6 +9,7 @@ from mmhcl.errors import InputError
 from mmhcl.estimation.survey import SAMPLE
 from mmhcl.hooks.teachers import check_scale
 from mmhcl.io.paths import PathLike, absolute_path, refuse_empty_path, user_path
+from mmhcl.teaching.grouping import check_mode
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +26,10 @@ class PlanOptions:
             By default it is the recipe's, which is done without where it can't be had.
         profile: A profile of the source's site, as :func:`profile` writes it.
         scale: The factor that brings the images to the source's scale; by default it is searched.
+        groups: How a folder of several looks is split: by a ``'search'``, which is the default, by
+            its ``'subfolders'``, or ``'none'``.
+        history: With False, any original source that the checkpoint holds is not used, and
+            ``adapted.pth`` holds none.
         despite_doubts: Adapt although the images seem to show another subject, or a class is lost.
         cfg_options: Settings by dotted key. Those of the stock model (``model.test_cfg.mode``)
             and ``test_*`` go to its config, and all others to the run's. A hook goes by its type,
@@ -44,6 +49,8 @@ class PlanOptions:
     prior: PathLike | None = None
     profile: PathLike | None = None
     scale: float | None = None
+    groups: str | None = None
+    history: bool = True
     despite_doubts: bool = False
     cfg_options: Mapping[str, Any] | None = None
     max_memory: float | None = None
@@ -56,6 +63,8 @@ class PlanOptions:
         for field in fields(self):
             refuse_empty_path(field.name, field.type, getattr(self, field.name))
         check_scale(self.scale)
+        if self.groups is not None:
+            check_mode(self.groups)
         if not isinstance(self.seed, int) or not 0 <= self.seed < 2**32:
             raise InputError(f'--seed must lie between 0 and 2**32 - 1, not {self.seed!r}.')
         limit = self.max_memory

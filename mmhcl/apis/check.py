@@ -3,6 +3,7 @@
 import datetime
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import torch
@@ -19,17 +20,20 @@ from mmhcl.io.paths import PathLike, refusing_empty_paths, user_path
 from mmhcl.io.seals import write_sealed
 from mmhcl.io.stopping import stopping_cleanly
 from mmhcl.io.wording import abridge, say
-from mmhcl.report.check_page import Doubted, check_lines, render_check
+from mmhcl.report.check_page import Pictures, check_lines, render_check
 from mmhcl.report.choices import suggest_images
+from mmhcl.report.groups import strips
 from mmhcl.seg.data.datasets import TargetImages
+from mmhcl.student.lineage import BEGUN
+from mmhcl.student.origin import Origin
 from mmhcl.student.remembering.looks import has_sites
 from mmhcl.student.segmentor import AdaptiveSegmentor
 from mmhcl.teaching import Teaching
 from mmhcl.teaching.decision import doubts
-from mmhcl.teaching.findings import Findings
+from mmhcl.teaching.findings import Findings, leading
 from mmhcl.teaching.guidance.user_labels import UserLabels
 from mmhcl.teaching.plan import make_plan
-from mmhcl.teaching.shifts import describe_shift
+from mmhcl.teaching.shifts import describe_shift, describe_shifts
 from mmhcl.views import TargetSample
 
 from .arguments import CheckOptions
@@ -83,7 +87,7 @@ def check(
         device, targets = choose_device(asked.device), build_dataset(cfg, crop_size(cfg))
         pin_prior(cfg)
         plan_memory(cfg, targets, device, asked.max_memory)
-        found, worst = shrinking(lambda: task.run(targets, device), cfg, device, asked.max_memory)
+        found, shown = shrinking(lambda: task.run(targets, device), cfg, device, asked.max_memory)
     today = datetime.date.today().isoformat()
     names = dict(date=today, folder=str(images), checkpoint=str(checkpoint))
     result = dict(format_version=FORMAT_VERSION, **names, **found)
@@ -93,7 +97,7 @@ def check(
     for line in check_lines(result):
         say(line)
     if html is not None:
-        page = render_check(result, worst, targets.metainfo['palette'])
+        page = render_check(result, shown, targets.metainfo['palette'])
         write_sealed(user_path(html), page, 'page')
     if json is not None:
         write_json(user_path(json), result, 'check')
@@ -138,7 +142,7 @@ class _Check:
                 )
         return cls(asked, cfg, source, others, folder, subfolders)
 
-    def run(self, targets: TargetImages, device: torch.device) -> tuple[dict, list[Doubted]]:
+    def run(self, targets: TargetImages, device: torch.device) -> tuple[dict, Pictures]:
         with building('the teachers'):
             hook: TeacherHook = HOOKS.build(teacher_settings(self.cfg))
         hook.take_profile(classes := targets.metainfo['classes'], targets.channels)
@@ -146,7 +150,7 @@ class _Check:
         labels = self._read_labels(hook, model, targets)
         result: dict[str, Any] = dict(doubts=[])
         if not self.asked.quick:
-            result = _decide(hook.teaching, model, sample)
+            result = _decide(hook.teaching, model, sample, self.asked.history)
 
         examine = Examiner(hook.teaching.prior, hook.teaching.profile, self.asked.sample)
         is_foreign = doubts.SUBJECT in result['doubts'] and not self.asked.despite_doubts
@@ -167,7 +171,7 @@ class _Check:
             fail_below=self.asked.fail_below,
             failed=self._failed([dict(name='all', estimate=estimate), *folders]),
             images=dict(used=len(targets.files), skipped=targets.skipped),
-        ), worst
+        ), Pictures(worst, strips(result.get('groups', ()), sample))
 
     def _read_labels(
         self, hook: TeacherHook, model: AdaptiveSegmentor, targets: TargetImages
@@ -202,15 +206,30 @@ class _Check:
         return [x['name'] for x in rows if not x['estimate'] or x['estimate']['mIoU'] < least]
 
 
-def _decide(teaching: Teaching, model: AdaptiveSegmentor, sample: TargetSample) -> dict[str, Any]:
+def _decide(
+    teaching: Teaching, model: AdaptiveSegmentor, sample: TargetSample, history: bool
+) -> dict[str, Any]:
     findings, targets = Findings(), sample.dataset
-    trial = teaching.examine(model.dense, sample, targets.metainfo['classes'])
-    findings.adopt(plan := make_plan(teaching.policy, trial.evidence))
+    classes, origin = targets.metainfo['classes'], Origin.behind(model) if history else None
+    if origin:
+        model.load_state_dict(origin.weights)
+        findings.note(BEGUN)
+    if grouping := teaching.split(sample, findings):
+        plans = [plan for _, plan in teaching.plan_apart(model.dense, grouping, classes)]
+        findings.adopt_groups(grouping, plans, grouping.members)
+        plan, usable = leading(plans), sample.among(list(chain(*grouping.members)))
+        shifted, shift = describe_shifts(plans)
+    else:
+        trial = teaching.examine(model.dense, sample, classes)
+        findings.adopt(plan := make_plan(teaching.policy, trial.evidence))
+        (shifted, shift), usable = describe_shift(plan), trial.sample
+    if origin:
+        model.init_weights()
+        shift.insert(0, 'This is against the original that your checkpoint was adapted from.')
 
-    shifted, shift = describe_shift(plan)
-    before, after = plan.shares
-    again = [] if has_sites(model.source_meta) else doubts.of_source(model.source_meta)
-    moved = doubts.of_shares(trial.evidence.classes, before, after)
+    again = [] if origin or has_sites(model.source_meta) else doubts.of_source(model.source_meta)
+    moved = doubts.of_shares(classes, *plan.shares)
+    foreign = [doubts.SUBJECT] if doubts.SUBJECT in plan.doubts else []
     return dict(
         shifted=shifted,
         shift=shift,
@@ -220,8 +239,10 @@ def _decide(teaching: Teaching, model: AdaptiveSegmentor, sample: TargetSample) 
         prior=findings.prior,
         forecast=findings.forecast,
         reasons=findings.reasons,
-        doubts=list(dict.fromkeys([*again, *plan.doubts, *moved])),
+        doubts=list(dict.fromkeys([*again, *findings.doubts, *foreign, *moved])),
+        groups=findings.groups,
+        from_origin=origin is not None,
         teachers=findings.teachers,
         evidence=findings.evidence,
-        suggested_images=suggest_images(map(targets.name, trial.sample.indices)),
+        suggested_images=suggest_images(map(targets.name, usable.indices)),
     )

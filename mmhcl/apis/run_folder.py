@@ -18,6 +18,7 @@ from mmhcl.io.config_text import config_text
 from mmhcl.io.paths import real_path
 from mmhcl.io.seals import SEAL, check_replaceable, is_untouched, sealed
 from mmhcl.io.wording import cause
+from mmhcl.teaching.grouping import MAX_GROUPS
 
 # What mmengine and the hooks put in a work directory: checkpoints, logs, and a copy of the config.
 _WORK = re.compile(
@@ -36,6 +37,7 @@ class RunFolder:
         self.stock_config = path / 'adapted.py'
         self.resized_config = path / 'resized.py'
         self.to_label = path / 'to_label.zip', path / 'to_label.json'
+        self.group_lists = [path / f'group_{at + 1}.txt' for at in range(MAX_GROUPS)]
         #: Each file, with the kind of its seal.
         self.results = {
             self.adapted: 'weights',
@@ -45,10 +47,11 @@ class RunFolder:
             self.to_label[1]: 'coco',
         }
         # Only some runs write these. To the others, a user's file of that name is no obstacle.
-        for config, is_due in ((self.stock_config, adds_classes), (self.resized_config, False)):
-            earlier = config, self._set_aside(config)
-            if is_due or any(is_untouched(one, 'config') for one in earlier):
-                self.results[config] = 'config'
+        kinds = dict.fromkeys((self.stock_config, self.resized_config), 'config')
+        for file, kind in (kinds | dict.fromkeys(self.group_lists, 'list')).items():
+            is_due = adds_classes and file == self.stock_config
+            if is_due or any(is_untouched(one, kind) for one in (file, self._set_aside(file))):
+                self.results[file] = kind
         self._files = {**self.results, self.config: 'config'}
 
     def check(self, images: Path, others: Sequence[Path] = ()) -> None:

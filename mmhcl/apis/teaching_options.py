@@ -1,4 +1,4 @@
-"""``--prior``, ``--profile``, ``--scale`` and ``--despite-doubts``, as the teachers' settings."""
+"""Options such as ``--prior`` and ``--groups``, as settings of the teachers."""
 
 from pathlib import Path
 
@@ -8,6 +8,7 @@ from mmengine.registry import MODELS
 
 from mmhcl.engine.run_config import resolve
 from mmhcl.errors import InputError, building
+from mmhcl.hooks.origin import OriginHook
 from mmhcl.hooks.teachers import TeacherHook, open_profile
 from mmhcl.io.paths import PathLike, absolute_path
 from mmhcl.priors import PriorUnavailable
@@ -27,15 +28,20 @@ def set_teaching(cfg: Config, asked: PlanOptions) -> None:
     """Put the options that were given into the config."""
     prior, scale, despite_doubts = asked.prior, asked.scale, asked.despite_doubts
     hook, without = teacher_settings(cfg), isinstance(prior, str) and prior.lower() == 'none'
+    if not asked.history and (origin := hook_settings(cfg, OriginHook)):
+        cfg.custom_hooks.remove(origin)
     if hook is None:
-        if scale is not None or despite_doubts or asked.profile or not (prior is None or without):
+        is_asked = scale is not None or despite_doubts or asked.profile or asked.groups
+        if is_asked or not (prior is None or without):
             raise InputError(
-                '--prior, --profile, --scale and --despite-doubts need a method with teachers, as '
-                'the default.'
+                '--prior, --profile, --scale, --groups and --despite-doubts need a method with '
+                'teachers, as the default.'
             )
         return
     if asked.profile:
         hook.profile = str(absolute_path(asked.profile))
+    if asked.groups:
+        hook.groups = asked.groups
     if despite_doubts:
         hook.despite_doubts = True
     if scale is not None:

@@ -8,6 +8,7 @@ from .export import ExportHook
 from .guard import GuardHook
 from .history import HistoryEMAHook, SnapshotHook, SourceModelHook
 from .imitation import ImitationHook
+from .origin import OriginHook
 from .pictures import LivePicturesHook
 from .remember import RememberHook
 from .report import ReportHook
@@ -23,6 +24,7 @@ __all__ = [
     'HistoryEMAHook',
     'ImitationHook',
     'LivePicturesHook',
+    'OriginHook',
     'RememberHook',
     'ReportHook',
     'RestartedEMAHook',

@@ -115,8 +115,8 @@ class SaveLabelsHook(Hook):
         if compat.is_resuming(runner) or not supervision:
             return
         runner.train_loop.limit(LABELLED)
-        can_be_saved = supervision.look is None or supervision.look.state_dict()
-        if can_be_saved and any(isinstance(hook, AtomicCheckpointHook) for hook in runner.hooks):
+        is_wanted = any(isinstance(hook, AtomicCheckpointHook) for hook in runner.hooks)
+        if is_wanted and supervision.can_be_saved:
             save_run(runner, LABELLED)
 
 

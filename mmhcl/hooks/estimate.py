@@ -30,7 +30,7 @@ class EstimateHook(PartHook):
 
     def start(self, runner: Runner) -> None:
         run, profile = RunState.of(runner), None
-        if run.profile and not run.stopped:
+        if run.profile and (run.findings.from_origin or not run.stopped):
             model = run.model.class_info['classes'], run.sample.dataset.channels
             profile = open_profile(run.profile, *model, run.prior)
         student_of(runner).appraisal = Appraisal(self.num_windows, profile)

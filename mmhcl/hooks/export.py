@@ -20,7 +20,7 @@ FORMAT_VERSION = 1
 
 @HOOKS.register_module()
 class ExportHook(Hook):
-    """Writes ``adapted.pth``: the stock model's weights, the source's meta, and no history.
+    """Writes ``adapted.pth``: the stock model's weights, the source's meta, and any origin.
 
     The file gets its name only once a fresh model has loaded it, and predicts as the run's does.
 
@@ -62,6 +62,7 @@ class ExportHook(Hook):
         checkpoint = dict(
             meta={**meta, 'dataset_meta': dataset_meta | run.model.class_info, 'mmhcl': record},
             state_dict={key: v.cpu().contiguous() for key, v in run.model.state_dict().items()},
+            **run.attachments,
         )
         path = user_path(self.out_dir or runner.work_dir) / 'adapted.pth'
         with sealed_path(path, 'weights') as scratch:

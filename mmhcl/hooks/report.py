@@ -13,6 +13,7 @@ from mmhcl.io.seals import check_replaceable, write_sealed
 from mmhcl.io.wording import tell
 from mmhcl.report.choices import choose_examples
 from mmhcl.report.command import LABELS_FOLDER, EvaluateCommand
+from mmhcl.report.groups import strips
 from mmhcl.report.page import render_page
 from mmhcl.report.record import build_record
 from mmhcl.student.changes import COMPARED_WINDOWS
@@ -67,7 +68,8 @@ class ReportHook(Hook):
         write_json(path.with_suffix('.json'), record, 'report')
         command = self._command(runner, path.parent, kept_source)
         check = dict(folder=LABELS_FOLDER, command=command.from_the_report())
-        write_sealed(path, render_page(record, examples, check), 'page')
+        shown = strips(record['groups'], run.sample) if self.images else None
+        write_sealed(path, render_page(record, examples, check, shown), 'page')
         runner.logger.info(f'Wrote {path}')
         tell(f'To check the result with a few labels: {command.anywhere()}')
 

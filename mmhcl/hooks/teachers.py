@@ -14,6 +14,7 @@ from mmhcl.recipes import PRIOR, RULE
 from mmhcl.student.new_classes import check_rows
 from mmhcl.student.state import RunState
 from mmhcl.teaching import Supervision, Teaching
+from mmhcl.teaching.grouping import check_mode
 from mmhcl.teaching.guidance.labelled import LabelledImages
 from mmhcl.teaching.guidance.user_labels import UserLabels
 from mmhcl.teaching.plan import Policy
@@ -62,6 +63,8 @@ class TeacherHook(StatefulHook):
             hand over a model that has lost a class.
         edges: How far the labels' borders are drawn towards the edges in the images, from 0 to 1.
         profile: The path of a profile of the source's site, as ``mmhcl profile`` writes it.
+        groups: How a folder of several looks is split, so that each has its own teacher: by a
+            ``'search'``, by its ``'subfolders'``, or ``'none'``.
     """
 
     priority = 'VERY_HIGH'  # while the model is still the source
@@ -85,9 +88,11 @@ class TeacherHook(StatefulHook):
         despite_doubts: bool = False,
         edges: float = 0.5,
         profile: str | None = None,
+        groups: str = 'search',
     ) -> None:
         super().__init__()
         check_scale(scale)
+        check_mode(groups)
         self.profile = profile
         self.labelled = build_labelled(labelled) if labelled else None
         self.teaching = Teaching(
@@ -102,6 +107,7 @@ class TeacherHook(StatefulHook):
             refiner=refiner,
             scale=scale,
             edges=edges,
+            groups=groups,
         )
 
     def before_train(self, runner: Runner) -> None:

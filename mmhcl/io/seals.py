@@ -43,6 +43,7 @@ _KINDS = dict(
     weights=_ZIP,
     page=_Form(b'', lambda seal: b'<!-- %b -->\n' % seal),
     config=_Form(b'', lambda seal: b'# %b\n' % seal),
+    list=_Form(b'', lambda seal: b'# %b\n' % seal),
     png=_Form(_END, lambda seal: _png_chunk(b'tEXt', b'Comment\0' + seal) + _END),
     picture=_Form(b'', lambda seal: seal),  # readers of JPEG and TIFF never get this far
 )

@@ -38,6 +38,11 @@ class Doubted(NamedTuple):
     doubts: np.ndarray
 
 
+class Pictures(NamedTuple):
+    worst: Sequence[Doubted]
+    strips: Mapping[int, Sequence[np.ndarray]]  # of each group
+
+
 def check_lines(result: Mapping[str, Any]) -> Iterator[str]:
     if estimate := result['estimate']:
         yield f'Estimate: {_figure(estimate)}. {_basis(estimate)}'
@@ -61,7 +66,7 @@ def check_lines(result: Mapping[str, Any]) -> Iterator[str]:
         yield f'Under {result["fail_below"]:g} mIoU, or without an estimate: {failed}'
 
 
-def render_check(result: Mapping[str, Any], worst: Sequence[Doubted], palette: Sequence) -> str:
+def render_check(result: Mapping[str, Any], shown: Pictures, palette: Sequence) -> str:
     estimate = result['estimate']
     return render(
         'check.html',
@@ -69,7 +74,8 @@ def render_check(result: Mapping[str, Any], worst: Sequence[Doubted], palette: S
         basis=_basis(estimate) if estimate else NO_ESTIMATE,
         courses=COURSES,
         short=lambda path: '/'.join(PurePath(path).parts[-2:]),  # a page may be passed on
-        pictures=[_pictures(one, visible(palette)) for one in worst[:PICTURED]],
+        pictures=[_pictures(one, visible(palette)) for one in shown.worst[:PICTURED]],
+        strips=shown.strips,
     )
 
 

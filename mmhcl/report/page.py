@@ -21,10 +21,12 @@ def render_page(
     record: Mapping[str, Any],
     examples: Mapping[str, Sequence[Change]],
     check: Mapping[str, str] | None = None,
+    strips: Mapping[int, Sequence[np.ndarray]] | None = None,
 ) -> str:
     """The page of a ``build_record``, with pictures of the ``examples``.
 
     ``check`` holds the ``folder`` for a few labels, and the ``command`` that scores them.
+    ``strips`` has pictures of each group.
     """
     kept = record['verdict'] == 'kept_source'
     labelled = () if kept else (record.get('labels') or {}).get('images', ())
@@ -44,6 +46,7 @@ def render_page(
         **record,
         kept=kept,
         check=check,
+        strips=strips or {},
         galleries=galleries,
         classes_by_size=by_size,
         charts={name: Chart(points) for name, points in record['curves'].items()},

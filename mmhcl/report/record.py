@@ -48,7 +48,9 @@ def build_record(
     shares = class_shares(changes)
     names, palette = model.class_info['classes'], model.class_info['palette']
     moved = doubts.of_shares(names, *comparable_shares(changes, model.added))
-    again = [] if findings.remembered else doubts.of_source(model.source_meta)
+    again = (
+        [] if findings.remembered or findings.from_origin else doubts.of_source(model.source_meta)
+    )
     labelled = (findings.labels or {}).get('images', ())
     record: dict[str, Any] = dict(
         format_version=FORMAT_VERSION,
@@ -63,6 +65,8 @@ def build_record(
         estimate=None if kept_source else findings.estimate,
         labels=findings.labels,
         remembered=findings.remembered,
+        from_origin=findings.from_origin,
+        groups=findings.groups,
         sample=dict(windows=len(changes), of=len(dataset), changed=changed_share(areas)),
         classes=[
             dict(name=name, colour=colour, before=before, after=after)

@@ -24,7 +24,12 @@ class Appraisal:
         if not (found := agreed(self._estimate(run))):
             return
         run.findings.estimate, gain = found, Estimate(**found['gain'])
-        if gain.high < 0 and run.heeds_doubts:
+        # Going back to the original gives up what the user's checkpoint has learnt.
+        if (gain.mIoU if run.findings.from_origin else gain.high) >= 0:
+            return
+        if not run.steps and run.findings.from_origin:
+            run.keep_source(f'The original is estimated to gain {gain:+.1f}, so yours is kept.')
+        elif run.heeds_doubts:
             run.keep_source(
                 f'The trained model is estimated to gain {gain:+.1f}, so the source is kept. '
                 + doubts.OVERRULE

@@ -15,9 +15,11 @@ from mmhcl.student.state import RunState
 from mmhcl.teaching import Supervision
 from mmhcl.teaching.decision import doubts
 from mmhcl.teaching.evidence.agreement import cross_table, overlap
+from mmhcl.teaching.supervision import HELD
 from mmhcl.views import Batch
 
 COLLAPSED = 0.3  # a class has taken over with this much more of the pixels than it should have
+UNLEARNT = 'the model for all came no closer to its teacher'
 
 
 @dataclass
@@ -35,7 +37,7 @@ class Guard:
     steps_back: int = 0
 
     def begin(self) -> None:
-        self.source_agreement = overlap(self._compare(self.run.model.load_source()))
+        self.source_agreement = overlap(self._compare(self.run.model.load_source(), self._taught))
         self._keep_as_best(self._measure(0), 0)
 
     def is_due(self) -> bool:
@@ -52,7 +54,10 @@ class Guard:
 
     def has_learnt(self, iteration: int) -> bool:
         """Whether the model is closer to the teachers than the source is."""
-        return overlap(self._measure(iteration)) > self.source_agreement
+        table = self._measure(iteration)
+        if self._taught:
+            table = self._compare(self.run.model.dense, self._taught)
+        return overlap(table) > self.source_agreement
 
     def judge(self, iteration: int) -> None:
         """The last word: put the source back, unless the model is to be preferred."""
@@ -65,13 +70,31 @@ class Guard:
             run.keep_source(f'The model lost a class, so the source is kept. {doubts.OVERRULE}')
         else:
             run.findings.note("The model follows the teachers' labels better than the source does.")
+            self._judge_groups()
+
+    @property
+    def _taught(self) -> list[int]:
+        """Of several groups, the windows of those where the source isn't right by definition."""
+        groups = self.run.labels_for('GuardHook').groups
+        return [index for one in groups if one.number != HELD for index in one.windows]
+
+    def _judge_groups(self) -> None:
+        """The mean can hide a group that has learnt nothing."""
+        run = self.run
+        groups = [one for one in run.labels_for('GuardHook').groups if one.number != HELD]
+        models = (run.model.load_source(), run.model.dense) if len(groups) > 1 else ()
+        for group in groups if models else ():
+            before, after = (overlap(self._compare(one, group.windows)) for one in models)
+            if after <= before:
+                run.findings.groups[group.number - 1]['alone'] = UNLEARNT
 
     def _lost_classes(self) -> list[str]:
         shares = comparable_shares(self.run.changes(COMPARED_WINDOWS), self.run.model.added)
         return doubts.lost_classes(self.run.model.class_info['classes'], *shares)
 
-    def _compare(self, model: DenseModel) -> Tensor:
-        batches = self.run.sample.batches(self.num_batches)
+    def _compare(self, model: DenseModel, windows: Sequence[int] = ()) -> Tensor:
+        """On these windows, or else on all."""
+        batches = self.run.sample.among(windows).batches(self.num_batches)
         return compare(model, self.run.labels_for('GuardHook'), batches)
 
     def _measure(self, iteration: int) -> Tensor:

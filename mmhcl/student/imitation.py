@@ -9,7 +9,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -43,42 +43,63 @@ class Imitation:
     front: Front | None = None  # the part that was fitted, and is frozen
 
     def fit(self, run: RunState) -> None:
-        if (look := run.labels_for('ImitationHook').look) is None:
-            return
+        supervision = run.labels_for('ImitationHook')
         model, steps = run.model.dense, min(self.steps, 4 * run.max_iters)
-        if isinstance(look.curve, nn.Identity):  # the teacher's statistics are all that it needs
-            model.load_state_dict(look.buffers, strict=False)
+        sites = [(supervision.look, run.sample)]
+        if len(supervision.groups) > 1:
+            sites = [(one.look, run.sample.among(one.windows)) for one in supervision.groups]
+        if not any(look for look, _ in sites):
+            return
+        if len(sites) == 1 and (look := sites[0][0]) and isinstance(look.curve, nn.Identity):
+            model.load_state_dict(look.buffers, strict=False)  # all that it needs of the teacher
         else:
-            front = fit_front(model, look, run.sample, steps, self.patch_size, self.rate)
-            self.front = agreed(front)
+            steps = math.ceil(steps / len(sites))  # each takes patches of them all
+            self.front = agreed(fit_front(model, sites, steps, self.patch_size, self.rate))
         for tensor in (*model.parameters(), *model.buffers()):
             broadcast(tensor.data)
         if self.front:
             self.front.freeze(model)
 
 
+class Lesson(NamedTuple):
+    """A teacher, and raw patches of the images that it sees through its curve."""
+
+    teacher: DenseModel
+    curve: Curve
+    patches: Sequence[Tensor]
+
+
 def fit_front(
-    model: DenseModel, look: Look, sample: TargetSample, steps: int, side: int, rate: float
+    model: DenseModel,
+    sites: Sequence[tuple[Look | None, TargetSample]],
+    steps: int,
+    side: int,
+    rate: float,
 ) -> Front | None:
     """Put fitted weights into the model if they help, and return the part that they cover."""
-    crops = [batch.images for batch in sample.batches(4, size=1)]
-    if (front := Front.find(model, crops[0])) is None or not front.parameters(model):
+    crops = [[batch.images for batch in sample.batches(4, size=1)] for _, sample in sites]
+    if (front := Front.find(model, crops[0][0])) is None or not front.parameters(model):
         tell('There is no trainable first stage, so none is fitted.')
         return None
-    each, side = math.ceil(steps * BATCH / len(sample.indices)), min(side, *model.crop_size)
-    patches, teacher = cut_patches(sample.windows(), each, side, sample.seed), look.model(model)
+    lessons, side = [], min(side, *model.crop_size)
+    for look, sample in sites:
+        look, each = look or Look(nn.Identity(), {}), math.ceil(steps * BATCH / len(sample.indices))
+        patches = cut_patches(sample.windows(), each, side, sample.seed)
+        lessons.append(Lesson(look.model(model), look.curve, patches))
     try:
-        front(teacher, patches[0][None].float())
+        for lesson in lessons:
+            front(lesson.teacher, lesson.patches[0][None].float())
     except (IndexError, RuntimeError, AssertionError, ValueError):
         tell(f'The first stage is not fitted: it has, or takes, no patch of {side}x{side}.')
         return None
 
     tell(f"Fitting the first stage to a teacher's, in {steps} short steps.")
     pupil = copy.deepcopy(model)
-    imitate(pupil, front, teacher, look.curve, patches, steps, rate)
+    imitate(pupil, front, lessons, steps, rate)
+    tests = [(*one[:2], crop) for one, own in zip(lessons, crops, strict=True) for crop in own]
     with torch.no_grad():
         before, after = (
-            np.mean([float(mismatch(one, front, teacher, look.curve, crop)) for crop in crops])
+            np.mean([float(mismatch(one, front, *test)) for test in tests])
             for one in (model, pupil)
         )
     tell(f'Its mismatch went from {before:.1%} to {after:.1%}.')
@@ -101,7 +122,7 @@ def _missed(features: Tensor, target: Tensor) -> Tensor:
     return F.mse_loss(features, target) / target.var().clamp_min(1e-12)
 
 
-def _lessons(
+def _examples(
     front: Front, teacher: DenseModel, curve: Curve, patches: Sequence[Tensor]
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """Endless batches of patches, each with the teacher's features of them."""
@@ -130,18 +151,14 @@ def cut_patches(windows: Iterable[Window], each: int, side: int, seed: int) -> l
 
 
 def imitate(
-    model: DenseModel,
-    front: Front,
-    teacher: DenseModel,
-    curve: Curve,
-    patches: Sequence[Tensor],
-    steps: int,
-    rate: float,
+    model: DenseModel, front: Front, lessons: Sequence[Lesson], steps: int, rate: float
 ) -> None:
-    """Make the front of ``model`` give, on raw patches, the teacher's features of restored ones."""
-    model.load_state_dict(teacher.state_dict())
-    count = model.limits.count(128, patches[0].shape[1:])
-    _undo_gain(model, front, curve, torch.stack(list(patches[:count])).float())
+    """Make the model's front give, on raw patches, each teacher's features of restored ones."""
+    if len(lessons) == 1:  # between several, the source is the fairest start
+        teacher, curve, patches = lessons[0]
+        model.load_state_dict(teacher.state_dict())
+        count = model.limits.count(128, patches[0].shape[1:])
+        _undo_gain(model, front, curve, torch.stack(list(patches[:count])).float())
     parameters = front.parameters(model)
     peaks = [rate * float(p.detach().square().mean().sqrt()) for p in parameters]
     groups = [dict(params=[p], lr=peak) for p, peak in zip(parameters, peaks, strict=True)]
@@ -150,10 +167,11 @@ def imitate(
         optimizer, lambda step: min((step + 1) / 10, 1) * (1 - step / steps)
     )
     compat.fuse_adam(optimizer)
-    lessons = itertools.islice(_lessons(front, teacher, curve, patches), steps)
-    for images, target in track(lessons, 'Fitting the first stage', steps):
+    examples = zip(*(_examples(front, *lesson) for lesson in lessons), strict=True)
+    for each in track(itertools.islice(examples, steps), 'Fitting the first stage', steps):
         optimizer.zero_grad()
-        _missed(front(model, images), target).backward()
+        for images, target in each:
+            _missed(front(model, images), target).backward()
         optimizer.step()
         schedule.step()
 

@@ -36,6 +36,8 @@ class RunState:
     stepped: bool = False  # whether the last iteration ended with one
     stopped: bool = False
     record: dict = field(default_factory=dict)  # for the meta of the exported checkpoint
+    attachments: dict = field(default_factory=dict)  # and beside its weights
+    earlier_teaching: str | None = None  # the original's, if the run has gone back to that
     _changes: dict[int, list[Change]] = field(default_factory=dict)
 
     @staticmethod
@@ -84,7 +86,8 @@ class RunState:
     @property
     def teaching(self) -> str | None:
         """What the weights have learnt from, in this run or before: see ``Reading.teaching``."""
-        earlier = teaching_of(self.model.source_meta)
+        given = teaching_of(self.model.source_meta)
+        earlier = self.earlier_teaching if self.findings.from_origin else given
         if not self.steps or earlier == 'profile':
             return earlier
         return 'profile' if self.profile else 'own'

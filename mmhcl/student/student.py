@@ -7,6 +7,7 @@ from .appraisal import Appraisal
 from .averaging import WeightAverage
 from .guard import Guard
 from .imitation import Imitation
+from .lineage import Lineage
 from .remembering import Remembering
 from .state import RunState
 from .statistics import Renormalisation, move_statistics
@@ -23,6 +24,7 @@ class Student:
     guard: Guard | None = None
     remembering: Remembering | None = None
     appraisal: Appraisal | None = None
+    lineage: Lineage | None = None
     has_begun: bool = False
     is_training: bool = False  # whether steps have been taken that nothing has concluded yet
 
@@ -63,6 +65,8 @@ class Student:
     def finish(self, iteration: int) -> None:
         """Leave the weights that the user gets. A run resumed at its end does this again."""
         guard = self.guard if iteration else None
+        if self.lineage:
+            self.lineage.settle(self.run, is_estimated=self.appraisal is not None)
         if self.remembering and (guard is None or guard.has_learnt(iteration)):
             self.remembering.merge(self.run)
         if guard:
@@ -71,6 +75,8 @@ class Student:
             self.appraisal(self.run)
         if self.remembering:
             self.remembering.record(self.run)
+        if self.lineage:
+            self.lineage.record(self.run)
         if added := self.run.model.added:
             new_classes.record_outcome(self.run, added.known)
 

@@ -1,10 +1,16 @@
 """What a run finds out, for its log and its report."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from mmhcl.io.wording import tell
 
+from .grouping import Grouping
 from .plan import Plan
+
+SHOWN = 6  # windows of a group
+OTHER_SCALE = 'its scale is not that of the others'
 
 
 @dataclass
@@ -24,6 +30,9 @@ class Findings:
     estimate: dict | None = None  # of the source's mIoU, the result's, and the gain
     labels: dict | None = None  # what came of the user's, if there are any
     remembered: dict | None = None  # None unless the run was to keep old sites
+    groups: list[dict] = field(default_factory=list)  # none for one site
+    rejects_images: bool = False  # whether they are nothing to learn from
+    from_origin: bool = False  # whether the run went back to the original of its checkpoint
 
     def note(self, reason: str) -> None:
         """Tell the user of a decision, unless that was done before the run was resumed."""
@@ -32,10 +41,7 @@ class Findings:
             tell(reason)
 
     def adopt(self, plan: Plan) -> None:
-        self.course, self.scale, self.prior = plan.course, plan.evidence.scale, plan.evidence.prior
-        self.evidence, self.teachers = asdict(plan.evidence), plan.table
-        self.forecast = plan.forecast._asdict() if plan.forecast else None
-        self.labels = plan.advice.record if plan.advice else None
+        self._take_course(plan)
         self.doubts.extend(plan.doubts)
         for one in plan.evidence.candidates[1:]:
             gains = ', '.join(f'{key} {gain:+.1f}' for key, gain in one.gains.items())
@@ -43,7 +49,54 @@ class Findings:
         for reason in plan.reasons:
             self.note(reason)
 
+    def adopt_groups(
+        self, grouping: Grouping, plans: Sequence[Plan], pools: Sequence[Sequence[int]]
+    ) -> None:
+        """The run's course is that of the leading group. ``pools`` are each one's windows."""
+        self._take_course(leading(plans))
+        if len({one.evidence.scale for one in plans if not one.rejects_images}) > 1:
+            self.scale = 1.0
+        name, total = grouping.sample.dataset.name, sum(map(len, grouping.members))
+        self.note(f'The images fall into {len(plans)} groups, which were judged apart.')
+        for at, plan in enumerate(plans):
+            group = dict(
+                number=at + 1,
+                share=100 * len(grouping.members[at]) / total,
+                difference=grouping.difference(at),
+                course='left out' if plan.rejects_images else plan.course,
+                scale=plan.evidence.scale,
+                forecast=plan.forecast._asdict() if plan.forecast else None,
+                reasons=list(plan.reasons),
+                alone=OTHER_SCALE if plan.teachers and plan.evidence.scale != self.scale else None,
+                shown=list(grouping.members[at][:SHOWN]),
+                images=sorted(set(map(name, pools[at]))),
+            )
+            self.groups.append(group)
+            self.doubts.extend(f'Group {at + 1}: {doubt}' for doubt in plan.doubts)
+            self.note(describe_group(group))
+
+    def _take_course(self, plan: Plan) -> None:
+        self.course, self.scale, self.prior = plan.course, plan.evidence.scale, plan.evidence.prior
+        self.evidence, self.teachers = asdict(plan.evidence), plan.table
+        self.forecast = plan.forecast._asdict() if plan.forecast else None
+        self.rejects_images = plan.rejects_images
+        self.labels = plan.advice.record if plan.advice else None
+
     def plot(self, name: str, value: float, iteration: int) -> None:
         """Put a point on a curve. Each iteration has one: the last."""
         earlier = [point for point in self.curves.get(name, ()) if point[0] != iteration]
         self.curves[name] = [*earlier, [iteration, value]]
+
+
+def leading(plans: Sequence[Plan]) -> Plan:
+    """That with the most to gain, or else the first that accepts its images."""
+    return max(plans, key=lambda x: (bool(x.teachers), x.forecast or (), not x.rejects_images))
+
+
+def describe_group(group: Mapping[str, Any]) -> str:
+    opening = f'Group {group["number"]} is {group["share"]:.0f}%, with {group["difference"]}.'
+    if group['course'] == 'left out':
+        return f'{opening} It is left out.'
+    if group['course'] == 'keep':
+        return f"{opening} No teacher is sure to gain there, so the source's own answers stand."
+    return ' '.join([opening, *group['reasons']])

@@ -14,29 +14,23 @@ from .guidance.advice import Advice
 
 
 @dataclass(frozen=True)
-class Group:
-    """Windows that are taught alike. Today, one group has them all."""
-
-    teachers: tuple[int, ...]  # positions among the candidates, the best first
-    scale: float  # at which they see the windows
-
-
-@dataclass(frozen=True)
 class Plan:
     """``check`` prints it, training follows it, and the report shows it."""
 
     evidence: Evidence
     advice: Advice | None
     course: str  # 'keep' the source, let it teach itself ('safe'), or learn corrections ('bold')
-    groups: tuple[Group, ...]  # none if the source is kept
+    teachers: tuple[int, ...]  # among the candidates, the best first; none if the source is kept
     moves_statistics: bool  # whether the student takes the target's
     reasons: tuple[str, ...]
     doubts: tuple[str, ...]
     forecasts: tuple[Forecast, ...] = ()  # of every candidate, where the rule makes any
 
     @property
-    def teachers(self) -> tuple[int, ...]:
-        return tuple(index for group in self.groups for index in group.teachers)
+    def rejects_images(self) -> bool:
+        """Whether the source is kept since they are nothing to learn from."""
+        grave = {doubts.BLANK, doubts.UPSIDE_DOWN, doubts.SUBJECT}
+        return not self.teachers and not grave.isdisjoint(self.doubts)
 
     @property
     def shares(self) -> tuple[list[float], list[float]]:
@@ -84,12 +78,11 @@ def make_plan(policy: Policy, evidence: Evidence, advice: Advice | None = None) 
         remarks, misgivings = advice.of_new_classes
         reasons, found = reasons + remarks, found + misgivings
         decision = _advised(decision, evidence, advice)
-    groups = (Group(decision.teachers, evidence.scale),) if decision.teachers else ()
     moves = (
         decision.moves_statistics if policy.moves_statistics is None else policy.moves_statistics
     )
     told = tuple(reasons), tuple(found), forecasts
-    return Plan(evidence, advice, decision.course, groups, moves, *told)
+    return Plan(evidence, advice, decision.course, decision.teachers, moves, *told)
 
 
 def _useless(evidence: Evidence, policy: Policy) -> Decision | None:

@@ -1,5 +1,7 @@
 """How the images differ from the source's, in words."""
 
+from collections.abc import Sequence
+
 from mmhcl.io.wording import abridge
 
 from .decision.doubts import TURNED
@@ -37,3 +39,10 @@ def describe_shift(plan: Plan) -> tuple[bool, list[str]]:
         if moved:
             found.append(f"The model sees another mix than the profile's: {abridge(moved)}.")
     return bool(found), found or ['None that the model notices.']
+
+
+def describe_shifts(plans: Sequence[Plan]) -> tuple[bool, list[str]]:
+    """The same of several groups. A minority that has shifted is a shift."""
+    each = [describe_shift(plan) for plan in plans]
+    lines = [f'Group {at}: {" ".join(found)}' for at, (_, found) in enumerate(each, 1)]
+    return any(is_shifted for is_shifted, _ in each), lines

@@ -9,7 +9,7 @@ from mmhcl.norms import batch_norms
 from mmhcl.seg.models.dense import DenseModel
 from mmhcl.seg.models.segmentors import build_segmentor
 from mmhcl.student.front import Front
-from mmhcl.student.imitation import cut_patches, imitate, mismatch
+from mmhcl.student.imitation import Lesson, cut_patches, imitate, mismatch
 from mmhcl.teaching.candidates.tone import ToneCurve
 from mmhcl.views import Window
 from tests.helpers import tiny_model_cfg
@@ -67,7 +67,7 @@ def test_the_fitted_front_stands_in_for_the_curve_and_the_rest_is_untouched():
     curve.log_gamma.fill_(-0.7)
     front, pupil = Front.find(source, images(1)), copy.deepcopy(source)
     seen, unseen = images(40).split(32)
-    imitate(pupil, front, source, curve, list(seen), steps=60, rate=0.006)
+    imitate(pupil, front, [Lesson(source, curve, list(seen))], steps=60, rate=0.006)
     with torch.no_grad():
         after, before = (mismatch(one, front, source, curve, unseen) for one in (pupil, source))
     assert after < before / 4

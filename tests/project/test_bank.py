@@ -11,7 +11,7 @@ from mmhcl.io.settings import leaves
 from mmhcl.recipes import DEFAULT
 from mmhcl.teaching.decision.rule import FITTED
 from mmhcl.teaching.evidence.measuring import Evidence
-from mmhcl.teaching.plan import Group, Plan
+from mmhcl.teaching.plan import Plan
 from studies.bank.edits import EDITS
 from studies.bank.fitting import fit
 from studies.bank.recording import record
@@ -95,7 +95,7 @@ def test_no_field_is_judged_by_its_own_scores(records):
 
 def test_the_regret_is_how_far_the_choice_falls_below_the_best_option():
     def outcome(teacher, keep, scores, former=None):
-        plan = Plan(Evidence(), None, 'bold', (Group((teacher,), 1),), False, (), ())
+        plan = Plan(Evidence(), None, 'bold', (teacher,), False, (), ())
         return judge(dict(scores=dict(keep=keep, prior=scores)), plan, 'prior', former)
 
     outcomes = [outcome(1, 50, [48, 56], dict(scores={'2': 60})), outcome(0, 70, [68])]

@@ -82,6 +82,8 @@ class SourceTeacher:
         self.curve: Curve = nn.Identity()
 
     def __str__(self) -> str:
+        if self.restore and not self.norm_amount:
+            return LOOKS[self.restore]
         if self.norm_depth < 1 and self.norm_amount == 1:
             return f"{LOOKS[self.restore]} and its first layers' norm statistics moved"
         return f'{LOOKS[self.restore]} and norm statistics moved {self.norm_amount:.0%}'

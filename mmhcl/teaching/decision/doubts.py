@@ -111,6 +111,13 @@ def lost_classes(names: Sequence[str], before: Sequence[float], after: Sequence[
     return [name for name, a, b in rows if a >= watched and b < min(VANISHED * a, WATCHED_SHARE)]
 
 
+def labels_of_several(count: int) -> str:
+    return (
+        f'The images fall into {count} groups, but with labels they are taught as one. If a group '
+        'fares badly, adapt to it alone, with labels of its own. mmhcl check shows the groups.'
+    )
+
+
 def vanished(classes: Sequence[str]) -> str:
     return (
         f'A class has all but vanished: {abridge(classes)}. That is right only if your images '

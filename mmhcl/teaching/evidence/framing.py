@@ -23,10 +23,10 @@ WHOLE_SCALES = (1.0, 1.2)
 
 
 def try_scales(
-    source: DenseModel, sample: TargetSample, view: RandomCropView, size: int
+    source: DenseModel, sample: TargetSample, view: RandomCropView, size: int, effort: float = 1.0
 ) -> list[Framing]:
     """The source on the images as they are, and then ever smaller and ever larger."""
-    side, count = min(sample.typical_shape()), sample.worth(CROPS, view)
+    side, count = min(sample.typical_shape()), sample.worth(round(effort * CROPS), view)
 
     def cut(scale: float) -> list[Batch]:
         # Only shrinking needs a filter. Enlarging a crop is cheaper than enlarging its window.

@@ -89,9 +89,8 @@ def _decide(model: DenseModel, scores: Tensor, shape: Shape) -> Tensor:
     return F.interpolate(labels[None].float(), shape, mode='nearest-exact')[0, 0]
 
 
-def affordable_windows(sample: TargetSample, pixels: float) -> list[int]:
-    """The first windows of a shuffle that hold so many pixels, and at least 16."""
-    order = sample.order()
+def affordable_windows(sample: TargetSample, order: Sequence[int], pixels: float) -> Sequence[int]:
+    """The first of these windows that hold so many pixels, and at least 16."""
     areas = np.cumsum([math.prod(sample.dataset.window_shape(index)) for index in order])
     return order[: max(int((areas <= pixels).sum()), 16)]
 
