@@ -7,8 +7,9 @@ validation: {anchors: warn}
 nav:
   - index.md
   - For users:
-      [guide.md, estimates.md, profile.md, labels.md, remember.md, report.md, evaluate.md,
-       inputs.md, models.md, deploy.md, running.md, speed.md, default.md, prior.md]
+      [guide.md, estimates.md, profile.md, labels.md, groups.md, remember.md, report.md,
+       evaluate.md, inputs.md, models.md, deploy.md, running.md, speed.md, default.md,
+       prior.md]
   - For researchers:
       [configs.md, methods.md, teachers.md, leaderboard.md, bank.md, tasks.md, benchmarks.md,
        development.md]

@@ -29,6 +29,7 @@ from mmhcl.student.origin import Origin
 from mmhcl.student.remembering.looks import has_sites
 from mmhcl.student.segmentor import AdaptiveSegmentor
 from mmhcl.teaching import Teaching
+from mmhcl.teaching.apart import TeachingApart
 from mmhcl.teaching.decision import doubts
 from mmhcl.teaching.findings import Findings, leading
 from mmhcl.teaching.guidance.user_labels import UserLabels
@@ -214,10 +215,10 @@ def _decide(
     if origin:
         model.load_state_dict(origin.weights)
         findings.note(BEGUN)
-    if grouping := teaching.split(sample, findings):
-        plans = [plan for _, plan in teaching.plan_apart(model.dense, grouping, classes)]
-        findings.adopt_groups(grouping, plans, grouping.members)
-        plan, usable = leading(plans), sample.among(list(chain(*grouping.members)))
+    if apart := TeachingApart.of(teaching, sample, findings):
+        plans = [plan for _, plan in apart.plans(model.dense, classes)]
+        findings.adopt_groups(apart.grouping, plans, apart.grouping.members)
+        plan, usable = leading(plans), sample.among(list(chain(*apart.grouping.members)))
         shifted, shift = describe_shifts(plans)
     else:
         trial = teaching.examine(model.dense, sample, classes)

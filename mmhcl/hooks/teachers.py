@@ -14,6 +14,7 @@ from mmhcl.recipes import PRIOR, RULE
 from mmhcl.student.new_classes import check_rows
 from mmhcl.student.state import RunState
 from mmhcl.teaching import Supervision, Teaching
+from mmhcl.teaching.apart import TeachingApart
 from mmhcl.teaching.grouping import check_mode
 from mmhcl.teaching.guidance.labelled import LabelledImages
 from mmhcl.teaching.guidance.user_labels import UserLabels
@@ -128,8 +129,11 @@ class TeacherHook(StatefulHook):
         budget = 3 * math.prod(run.model.view.crop_size) * run.max_iters * run.batch_size
         model, labels = run.model, self._read_labels(runner)
         self.take_profile(model.class_info['classes'], run.sample.dataset.channels)
-        inputs = model.dense, run.sample, model.class_info['classes']
-        run.supervise(self.teaching(*inputs, budget, run.findings, labels))
+        task = model.class_info['classes'], budget, run.findings
+        if apart := TeachingApart.of(self.teaching, run.sample, run.findings, labels is not None):
+            run.supervise(apart(model.dense, *task))
+        else:
+            run.supervise(self.teaching(model.dense, run.sample, *task, labels))
 
     def resume(self, runner: Runner, state: dict) -> None:
         run, has_labels = RunState.of(runner), state.get('maps')

@@ -1,7 +1,7 @@
 """The order in which the default recipe prepares its labels."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,14 +10,12 @@ from mmengine.registry import MODELS
 from torch import Tensor
 
 from mmhcl.io.progress import track
-from mmhcl.io.wording import tell
 from mmhcl.ranks import agreed
 from mmhcl.seg.models.dense import DenseModel
 from mmhcl.views import Batch, RandomCropView, TargetSample
 
 from .candidates.teacher import SiteTeacher, SourceTeacher
 from .candidates.tone import fit_batch_size
-from .decision import doubts
 from .decision.scale import choose_scale
 from .evidence.features import Features, see_through
 from .evidence.framing import gain_upside_down, try_scales, widened
@@ -26,7 +24,6 @@ from .evidence.screening import is_blank
 from .evidence.signals import Signal
 from .evidence.subject import strangeness
 from .findings import Findings
-from .grouping import Grouping, find_groups
 from .guidance.consulting import Guidance, consult
 from .guidance.readings import Describer
 from .guidance.user_labels import UserLabels
@@ -34,7 +31,7 @@ from .labelling.labeller import Labeller, affordable_windows, label_windows, sha
 from .plan import Plan, Policy, make_plan
 from .profile import Profile
 from .profile.profile import weights_digest
-from .supervision import HELD, Supervision
+from .supervision import Supervision
 
 PROFILED_BALANCE = 0.6  # a profile's opinion has done the rest of it
 
@@ -82,63 +79,16 @@ class Teaching:
         labels: UserLabels | None = None,
     ) -> Supervision | None:
         """Label the target, in about ``budget`` pixels' work, or keep the source with None."""
-        if grouping := self.split(sample, findings, labels):
-            return self._teach_apart(source, grouping, classes, budget, findings)
         trial = self.examine(source, sample, classes)
         guidance = self.consult(source, trial, labels) if labels else None
         plan = make_plan(self.policy, trial.evidence, guidance and guidance.advice)
         findings.adopt(plan)
         if not plan.teachers:
             return None
-        found = self._label(source, trial, plan, sample.order(), budget, findings, guidance)
+        found = self.label(source, trial, plan, sample.order(), budget, findings, guidance)
         return labels.paint(found, guidance.windows) if found and labels and guidance else found
 
-    def split(
-        self, sample: TargetSample, findings: Findings, labels: UserLabels | None = None
-    ) -> Grouping | None:
-        """The folder's groups, if it has several and each can have a plan of its own."""
-        grouping = find_groups(sample, 'none' if self.policy.min_support is None else self.groups)
-        if grouping and labels:
-            findings.doubts.append(doubts.labels_of_several(len(grouping.members)))
-            return None
-        return grouping
-
-    def plan_apart(
-        self, source: DenseModel, grouping: Grouping, classes: Sequence[str]
-    ) -> Iterator[tuple[Trial, Plan]]:
-        """Each group as a folder of its own. One after the other, which bounds the memory."""
-        for number, members in enumerate(grouping.members, 1):
-            tell(f'Group {number} of {len(grouping.members)}:')
-            trial = self.examine(source, grouping.sample.among(members), classes, effort=0.5)
-            yield trial, make_plan(self.policy, trial.evidence)
-
-    def _teach_apart(
-        self,
-        source: DenseModel,
-        grouping: Grouping,
-        classes: Sequence[str],
-        budget: float,
-        findings: Findings,
-    ) -> Supervision | None:
-        sample, budget = grouping.sample, budget / len(grouping.members)
-        most = len(grouping.members) * budget / sum(scale**2 for scale in self.scales)
-        pools = grouping.assign(affordable_windows(sample, sample.order(), most))
-        plans, parts = [], {}
-        for at, (trial, plan) in enumerate(self.plan_apart(source, grouping, classes)):
-            plans.append(plan)
-            if plan.teachers:
-                parts[at + 1] = self._label(source, trial, plan, pools[at], budget, findings)
-        findings.adopt_groups(grouping, plans, pools)
-        if not any(parts.values()):
-            return None
-        held = [at for at, plan in enumerate(plans) if not (plan.teachers or plan.rejects_images)]
-        if held:
-            shares = torch.tensor([plans[at].evidence.candidates[0].shares for at in held]).mean(0)
-            own = {index for at in held for index in pools[at]}
-            parts[HELD] = self._hold(source, sample, own, shares.to(sample.device), budget)
-        return Supervision.joining({number: part for number, part in parts.items() if part})
-
-    def _label(
+    def label(
         self,
         source: DenseModel,
         trial: Trial,
@@ -148,6 +98,7 @@ class Teaching:
         findings: Findings,
         guidance: Guidance | None = None,
     ) -> Supervision | None:
+        """Follow the plan on as many of the windows in ``order`` as the budget allows."""
         labeller = guidance.labeller if guidance else self.prepare(source, trial, plan.teachers)
         painted, scale = guidance.windows if guidance else (), trial.sample.scale
         cost = sum((scale * zoom) ** 2 for _, zoom, _ in labeller.views)
@@ -165,20 +116,10 @@ class Teaching:
         shares = trial.shares(plan.teachers)
         return Supervision(shares, maps, plan.moves_statistics, scale, look, proof=proof)
 
-    def _hold(
-        self, source: DenseModel, sample: TargetSample, own: set[int], shares: Tensor, budget: float
-    ) -> Supervision:
-        """The source's own answers, so that groups that need no teacher aren't forgotten."""
-        views = share_views([SourceTeacher().fit(source, [], {})], [1.0], sample.view.mirror)
-        order = [index for index in sample.order() if index in own]
-        pool = affordable_windows(sample, order, budget / len(views))
-        maps = label_windows(sample, pool, Labeller(views, None, torch.zeros_like(shares)))
-        return Supervision(shares, maps, moves_statistics=bool(self.policy.moves_statistics))
-
     def examine(
         self, source: DenseModel, sample: TargetSample, classes: Sequence[str], effort: float = 1.0
     ) -> Trial:
-        """Make the candidates, and measure all that the plan rests on. ``effort`` thins the crops."""
+        """Make the candidates, and measure what the plan rests on. ``effort`` thins the crops."""
         usable = [window.index for window in sample.windows() if not is_blank(window)]
         windows, blank = len(sample.indices), len(sample.indices) - len(usable)
         sample, view = sample.among(usable), sample.view.sized_as(self.view)

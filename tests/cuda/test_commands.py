@@ -10,6 +10,7 @@ import mmhcl
 from mmhcl.apis.resources import plan_memory
 from mmhcl.recipes import DEFAULT, RECIPES
 from tests.cuda.stand_in import needs_stand_in, standing_in
+from tests.default.test_groups import QUICK
 from tests.default.test_prior import tiny_dino  # noqa: F401
 from tests.runs import SHORT_RUNS, same, weights
 from tests.world import COLOURS
@@ -96,6 +97,17 @@ def test_a_profile_labels_and_a_new_class(world, tmp_path, device, profile, few_
 def test_remembering(world, tmp_path, device, tiny_dino):  # noqa: F811
     assert adapt(world, tmp_path / 'a', remember=True, prior=tiny_dino)['remembered']
     assert adapt(world, tmp_path / 'b', old_images=world[2])['remembered']
+
+
+def test_groups_and_a_chain(world, tmp_path, device):
+    shutil.copytree(world[2], tmp_path / 'mixed/light')
+    shutil.copytree(world[3], tmp_path / 'mixed/dark')
+    quick = {k: v for k, v in QUICK.items() if not k.endswith('prior')}
+    options, checkpoint = dict(iters=3, scale=1, cfg_options=quick, despite_doubts=True), world[1]
+    for name, images in (('first', tmp_path / 'mixed'), ('second', world[3])):
+        checkpoint = mmhcl.adapt(world[0], checkpoint, images, tmp_path / name, **options)
+    first, second = (json.loads(one.read_text()) for one in sorted(tmp_path.glob('*/report.json')))
+    assert len(first['groups']) == 2 and second['from_origin']
 
 
 def test_resuming_under_a_budget_at_another_scale_without_amp(world, tmp_path, device):

@@ -75,7 +75,15 @@ def test_check_finds_nothing_on_the_sources_own_images(world):
 def test_teachers_see_the_sources_scale_and_the_printed_line_resizes(world, tmp_path, capsys):
     images, labels = write_scenes(tmp_path / 'large', count=16, size=(120, 144))
     options = SOURCE_TEACHES | {'custom_hooks.TeacherHook.prior': None}
-    mmhcl.adapt(*world[:2], images, tmp_path / 'out', iters=4, scale=0.33, cfg_options=options)
+    mmhcl.adapt(
+        *world[:2],
+        images,
+        tmp_path / 'out',
+        iters=4,
+        scale=0.33,
+        despite_doubts=True,
+        cfg_options=options,
+    )
     report = report_of(tmp_path / 'out')
     assert (report['scale'], report['course']) == (0.33, 'bold')
     saved = torch.load(tmp_path / 'out/run/iter_4.pth', weights_only=True)['mmhcl']['hooks']
@@ -213,7 +221,7 @@ def test_a_lens_cap_keeps_the_source_and_the_doubt_comes_first_and_last(world, t
 
 
 def test_a_second_pass_and_few_images_are_announced(world, tmp_path):
-    settings = dict(iters=2, cfg_options=SHORT_RUNS['default'])
+    settings = dict(iters=2, history=False, cfg_options=SHORT_RUNS['default'])
     first = mmhcl.adapt(*world[:2], world[3], tmp_path / 'first', **settings)
     (tmp_path / 'few').mkdir()
     shutil.copy(world[3] / '0.png', tmp_path / 'few')
