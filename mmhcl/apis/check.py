@@ -212,6 +212,7 @@ def _decide(
 ) -> dict[str, Any]:
     findings, targets = Findings(), sample.dataset
     classes, origin = targets.metainfo['classes'], Origin.behind(model) if history else None
+    origin = origin if origin and origin.spares_frozen(model) else None
     if origin:
         model.load_state_dict(origin.weights)
         findings.note(BEGUN)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import zipfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -28,10 +27,9 @@ from mmhcl.labels.outlines import coco_annotations
 from mmhcl.seg.data.datasets import TargetImages
 from mmhcl.seg.inference.predictor import Predictor
 
+from .group_lists import UNLISTABLE
 from .run_folder import RunFolder
 
-# The archive lists its names as lines of UTF-8.
-_UNLISTABLE = re.compile('[\n\r\ud800-\udfff]')
 _BLANK = [0, 0, 0]  # the background, and all that has no class
 
 
@@ -88,7 +86,7 @@ def _draw(
     counts = Counter(stems)
     for file, stem in track(zip(files, stems, strict=True), 'Drafting masks', len(files)):
         try:
-            if _UNLISTABLE.search(stem):
+            if UNLISTABLE.search(stem):
                 raise InputError('CVAT takes only names that are one line of UTF-8.')
             image = targets.reader.read(file)
             if image.is_tile or counts[stem] > 1 or '..' in stem.split('/'):

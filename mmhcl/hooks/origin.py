@@ -3,6 +3,7 @@
 from mmengine.registry import HOOKS
 from mmengine.runner import Runner
 
+from mmhcl.estimation.reading import teaching_of
 from mmhcl.student.lineage import Lineage
 from mmhcl.student.origin import Origin
 from mmhcl.student.state import RunState
@@ -26,9 +27,10 @@ class OriginHook(StatefulHook):
         run, teachers = RunState.of(runner), [x for x in runner.hooks if isinstance(x, TeacherHook)]
         stored = Origin.behind(run.model)
         lineage = student_of(runner).lineage = Lineage(stored or Origin.at(run.model))
-        if stored and run.max_iters and not any(hook.labelled for hook in teachers):
+        has_labels = any(hook.labelled for hook in teachers)
+        if stored and run.max_iters and not has_labels and stored.spares_frozen(run.model):
             lineage.go_back(run)
-            run.earlier_teaching = stored.teaching
+        _note_teaching(runner, lineage.origin)
 
     def resume(self, runner: Runner, state: dict) -> None:
         run = RunState.of(runner)
@@ -36,4 +38,12 @@ class OriginHook(StatefulHook):
         run.model.init_weights()
         origin = Origin.behind(run.model) or Origin.at(run.model)
         run.model.load_state_dict(reached.weights)
-        student_of(runner).lineage, run.earlier_teaching = Lineage(origin), origin.teaching
+        student_of(runner).lineage = Lineage(origin)
+        _note_teaching(runner, origin)
+
+
+def _note_teaching(runner: Runner, origin: Origin) -> None:
+    """Remembering brings back what the user's checkpoint has learnt."""
+    run = RunState.of(runner)
+    given = teaching_of(run.model.source_meta) if student_of(runner).remembering else None
+    run.earlier_teaching = given or origin.teaching

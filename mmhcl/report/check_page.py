@@ -58,7 +58,7 @@ def check_lines(result: Mapping[str, Any]) -> Iterator[str]:
     if 'course' in result:
         yield f'Shift: {" ".join(result["shift"])}'
         yield ' '.join([f'Course: {result["course"]}.', *result['reasons']])
-        yield f'mmhcl adapt would {COURSES[result["course"]]}.'
+        yield f'mmhcl adapt would {_course(result)}.'
     yield f'To label next: {", ".join(result["suggested_images"])}'
     yield from (f'Doubt: {doubt}' for doubt in result['doubts'])
     if result['failed']:
@@ -72,11 +72,17 @@ def render_check(result: Mapping[str, Any], shown: Pictures, palette: Sequence) 
         'check.html',
         result=result,
         basis=_basis(estimate) if estimate else NO_ESTIMATE,
-        courses=COURSES,
+        course=_course(result) if 'course' in result else None,
         short=lambda path: '/'.join(PurePath(path).parts[-2:]),  # a page may be passed on
         pictures=[_pictures(one, visible(palette)) for one in shown.worst[:PICTURED]],
         strips=shown.strips,
     )
+
+
+def _course(result: Mapping[str, Any]) -> str:
+    if result['course'] == 'keep' and result['from_origin']:
+        return 'train nothing, and go back to the original if that is estimated to do better'
+    return COURSES[result['course']]
 
 
 def _figure(estimate: Mapping[str, Any], spec: str = '.1f') -> str:

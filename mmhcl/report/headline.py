@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 ADAPTED = 'The model was adapted'
+GONE_BACK = 'The model went back towards its original'
 TEST = 'Label a few images, and compare the two checkpoints on them before you deploy.'
 
 
@@ -27,18 +28,19 @@ def headline(record: Mapping[str, Any]) -> Headline:
     if (record['labels'] or {}).get('scores'):
         return _by_labels(record['labels'])
     if record['estimate']:
-        return _by_estimate(record['estimate'])
+        is_untrained = record['from_origin'] and not record['iterations']['done']
+        return _by_estimate(record['estimate'], GONE_BACK if is_untrained else ADAPTED)
     return Headline(ADAPTED, 'Nothing in this report can say how accurate it is.', TEST)
 
 
-def _by_estimate(estimate: Mapping[str, Any]) -> Headline:
+def _by_estimate(estimate: Mapping[str, Any], outcome: str) -> Headline:
     gain, low, high = (estimate['gain'][key] for key in ('mIoU', 'low', 'high'))
     before, after = (estimate[key]['mIoU'] for key in ('source', 'adapted'))
     certainty = (
         f'That is an estimate without labels, from about {before:.0f} to {after:.0f} mIoU. The '
         f"gain's 90% interval is {low:+.1f} to {high:+.1f}"
     )
-    title = f'{ADAPTED}, for an estimated {gain:+.1f} mIoU'
+    title = f'{outcome}, for an estimated {gain:+.1f} mIoU'
     if low > 0:
         advice = 'Deploy adapted.pth. A few labelled images would confirm the gain.'
         return Headline(title, f'{certainty}.', advice, True)

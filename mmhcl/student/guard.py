@@ -74,18 +74,19 @@ class Guard:
 
     @property
     def _taught(self) -> list[int]:
-        """Of several groups, the windows of those where the source isn't right by definition."""
-        groups = self.run.labels_for('GuardHook').groups
+        """The windows of the groups on which the user's checkpoint isn't right by definition."""
+        groups = () if self.run.findings.from_origin else self.run.labels_for('GuardHook').groups
         return [index for one in groups if one.number != HELD for index in one.windows]
 
     def _judge_groups(self) -> None:
-        """The mean can hide a group that has learnt nothing."""
-        run = self.run
-        groups = [one for one in run.labels_for('GuardHook').groups if one.number != HELD]
-        models = (run.model.load_source(), run.model.dense) if len(groups) > 1 else ()
-        for group in groups if models else ():
-            before, after = (overlap(self._compare(one, group.windows)) for one in models)
-            if after <= before:
+        """The mean can hide a group that has learnt nothing, or that has been forgotten."""
+        run, groups = self.run, self.run.labels_for('GuardHook').groups
+        for group in groups:
+            table = self._compare(run.model.dense, group.windows)
+            if group.number == HELD:
+                changed = 1 - float(table.trace() / table.sum().clamp_min(1))
+                run.findings.note(f'Where it was held, {changed:.0%} of the pixels changed class.')
+            elif overlap(table) <= overlap(self._compare(run.model.load_source(), group.windows)):
                 run.findings.groups[group.number - 1]['alone'] = UNLEARNT
 
     def _lost_classes(self) -> list[str]:

@@ -50,6 +50,11 @@ class Origin:
             raise damaged from error
         raise damaged
 
+    def spares_frozen(self, model: AdaptiveSegmentor) -> bool:
+        """Whether going back to it would leave the model's frozen weights as they are."""
+        frozen = {k: v for k, v in model.dense.segmentor.named_parameters() if not v.requires_grad}
+        return all(torch.equal(v.cpu(), self.weights.get(k, v.cpu())) for k, v in frozen.items())
+
     def record(self, model: AdaptiveSegmentor) -> dict | None:
         """What goes beside the model's weights: those that differ, or None if none does."""
         own = model.state_dict()

@@ -65,14 +65,14 @@ class Student:
     def finish(self, iteration: int) -> None:
         """Leave the weights that the user gets. A run resumed at its end does this again."""
         guard = self.guard if iteration else None
-        if self.lineage:
-            self.lineage.settle(self.run, is_estimated=self.appraisal is not None)
         if self.remembering and (guard is None or guard.has_learnt(iteration)):
             self.remembering.merge(self.run)
         if guard:
             guard.judge(iteration)
         if self.appraisal:
             self.appraisal(self.run)
+        if self.lineage:
+            self.lineage.settle(self.run)
         if self.remembering:
             self.remembering.record(self.run)
         if self.lineage:

@@ -1,5 +1,6 @@
 """What a run finds out, for its log and its report."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -57,6 +58,8 @@ class Findings:
         if len({one.evidence.scale for one in plans if not one.rejects_images}) > 1:
             self.scale = 1.0
         name, total = grouping.sample.dataset.name, sum(map(len, grouping.members))
+        counts = Counter((name(index), at) for at, pool in enumerate(pools) for index in pool)
+        homes = dict(sorted(counts, key=counts.__getitem__))  # the group with most of its windows
         self.note(f'The images fall into {len(plans)} groups, which were judged apart.')
         for at, plan in enumerate(plans):
             group = dict(
@@ -69,7 +72,7 @@ class Findings:
                 reasons=list(plan.reasons),
                 alone=OTHER_SCALE if plan.teachers and plan.evidence.scale != self.scale else None,
                 shown=list(grouping.members[at][:SHOWN]),
-                images=sorted(set(map(name, pools[at]))),
+                images=sorted(image for image, home in homes.items() if home == at),
             )
             self.groups.append(group)
             self.doubts.extend(f'Group {at + 1}: {doubt}' for doubt in plan.doubts)
@@ -98,5 +101,5 @@ def describe_group(group: Mapping[str, Any]) -> str:
     if group['course'] == 'left out':
         return f'{opening} It is left out.'
     if group['course'] == 'keep':
-        return f"{opening} No teacher is sure to gain there, so the source's own answers stand."
+        return f'{opening} No teacher is sure to gain there, so it is held to the source.'
     return ' '.join([opening, *group['reasons']])

@@ -38,7 +38,6 @@ MIXES: Sequence[Folder] = (
     dict(cfd=24, deepcrack=120),
     dict(cwfid=6, carrot=30),
 )
-ROADS = 'massachusetts'
 ROUND = dict(dusk=None, idd=None, kitti=None, day=62)
 CHAINS = {'history': {}, 'no history': dict(history=False), 'remember': dict(remember=True)}
 
@@ -94,8 +93,6 @@ def plan(cache: Path) -> Iterator[tuple[str, dict]]:
     """Each record's name, and the arguments of its run."""
     for site in dict.fromkeys([*ROUND, *(x for mix in MIXES for x in mix if not SITES[x].is_home)]):
         yield f'alone/{site}', dict(folder=alone(site), scored=[site])
-    for groups in ('search', 'none'):  # the one of the nine tasks that the search splits
-        yield f'roads/{groups}', dict(folder=alone(ROADS), scored=[ROADS], groups=groups)
     for mix in MIXES:
         yield f'mix/{name_of(mix)}', dict(folder=mix, scored=list(mix))
     for chain, options in CHAINS.items():

@@ -41,9 +41,6 @@ def _mixes(records: Records) -> Iterator[str]:
             f'their {apart:+.1f} alone. {sum(gain < -1 for gain in gains)} of all {len(gains)} '
             f'parts lose over 1, and the worst ends at {min(gains):+.1f}.'
         )
-    split, whole = (_gain(records.get(f'roads/{x}'), 'massachusetts') for x in ('search', 'none'))
-    if split is not None and whole is not None:
-        yield f'\nThe roads task gains {split:+.1f} in groups, and {whole:+.1f} as one.'
 
 
 def _chains(records: Records) -> Iterator[str]:

@@ -6,10 +6,11 @@ import pytest
 import torch
 
 import mmhcl
+from mmhcl.student.lineage import MERGED
 from mmhcl.student.origin import KEY
 from mmhcl.student.student import Student
 from mmhcl.teaching.decision import doubts
-from tests.default.test_groups import QUICK
+from tests.default.test_groups import QUICK, mixed, score  # noqa: F401
 from tests.runs import same, weights
 
 
@@ -68,6 +69,7 @@ def test_at_home_it_falls_back_to_the_original(world, drifted, tmp_path, monkeyp
     monkeypatch.setitem(QUICK, 'custom_hooks.TeacherHook.min_support', 100)
     adapted, report = adapt(world, drifted, world[2], tmp_path)
     assert same(weights(adapted), weights(world[1])) and not origin_of(adapted)
+    assert 'went back' in report['headline']['title']
     assert report['checked'] and report['estimate']['gain']['mIoU'] > 0
     assert not doubts.of_source(torch.load(adapted, weights_only=True)['meta'])
 
@@ -106,3 +108,22 @@ def test_a_history_that_does_not_fit_is_not_used(world, first, tmp_path, edit):
     else:
         with pytest.raises(mmhcl.InputError, match=r'edited\.pth.*(newer|damaged)'):
             adapt(world, path, world[3], tmp_path / 'out')
+
+
+def test_a_held_group_counts_against_the_given_checkpoint(world, first, mixed, tmp_path):  # noqa: F811
+    adapted, _ = adapt(world, first, mixed, tmp_path, iters=40)
+    assert score(world, adapted, world[2]) > score(world, first, world[2]) + 10
+
+
+def test_remembering_without_a_teacher_is_called_a_merge(world, drifted, tmp_path, monkeypatch):
+    monkeypatch.setitem(QUICK, 'custom_hooks.TeacherHook.min_support', 100)
+    adapted, report = adapt(world, drifted, world[2], tmp_path, remember=True)
+    assert MERGED in report['reasons'] and same(origin_of(adapted), weights(world[1]))
+    assert torch.load(adapted, weights_only=True)['meta']['mmhcl']['teaching'] == 'own'
+
+
+def test_frozen_weights_do_not_go_back(world, first, tmp_path, monkeypatch):
+    monkeypatch.setitem(QUICK, 'model.frozen', ['backbone'])
+    adapted, report = adapt(world, first, world[3], tmp_path, iters=2)
+    key = 'backbone.conv1.weight'
+    assert not report['from_origin'] and torch.equal(weights(adapted)[key], weights(first)[key])

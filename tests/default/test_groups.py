@@ -104,6 +104,7 @@ def test_a_dark_minority_gains_and_the_rest_is_held(world, run):
     light, dark = report['groups']
     assert (light['course'], dark['course']) == ('keep', 'bold')
     assert [name.endswith('_dark.png') for name in dark['images']] == [True] * 6
+    assert any('Where it was held' in reason for reason in report['reasons'])
     assert dark['share'] == pytest.approx(100 * 6 / 22) and dark['forecast']['gain'] > 0
     assert score(world, out / 'adapted.pth', world[3]) > score(world, world[1], world[3]) + 10
     assert score(world, out / 'adapted.pth', world[2]) > score(world, world[1], world[2]) - 10
@@ -164,7 +165,13 @@ def test_another_subject_is_left_out(world, tmp_path, monkeypatch):
 
 def test_windows_beyond_the_sample_join_their_group(world, mixed, tmp_path, monkeypatch):
     monkeypatch.setattr('mmhcl.views.sample.MAX_WINDOWS', 20)
-    groups = adapt(world, mixed, tmp_path, iters=8)['groups']
+    for path in mixed.iterdir():  # a subfolder for each scene, which says nothing of the look
+        (own := tmp_path / 'any\u3000name' / path.stem.split('_')[0]).mkdir(
+            exist_ok=True, parents=True
+        )
+        shutil.copy(path, own)
+    groups = adapt(world, own.parent, tmp_path / 'out', iters=8)['groups']
+    assert len(read_image_list(tmp_path / 'out/group_2.txt')) == 6
     kinds = [[name.endswith('_dark.png') for name in group['images']] for group in groups]
     assert kinds == [[False] * 16, [True] * 6]
 
@@ -172,13 +179,12 @@ def test_windows_beyond_the_sample_join_their_group(world, mixed, tmp_path, monk
 def test_a_group_that_learnt_nothing_gets_its_command(world, mixed, tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(QUICK, 'custom_hooks.TeacherHook.min_support', -100)
     monkeypatch.setattr(Guard, 'has_learnt', lambda *_: True)
-    monkeypatch.setattr(
-        'mmhcl.student.student.Student._settle', lambda x: x.run.model.init_weights()
-    )
+    monkeypatch.setattr('mmhcl.student.guard.overlap', lambda _: 50.0)
     report = adapt(world, mixed, tmp_path / 'my run')
     assert all('no closer' in group['alone'] for group in report['groups'])
     assert f"'{tmp_path}/my run/group_2.txt' --out" in capsys.readouterr().out
 
+    (tmp_path / 'my run/adapted.pth').unlink()
     adapt(world, world[3], tmp_path / 'my run', overwrite=True)
     assert not list(tmp_path.glob('*/*group_*'))
 

@@ -1,5 +1,6 @@
 """Which windows of a folder are taught alike."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
@@ -35,19 +36,25 @@ class Grouping:
     def assign(self, indices: Sequence[int]) -> list[list[int]]:
         """The members, and after them those of these other windows that are most like them."""
         groups = [list(members) for members in self.members]
-        hints = [{_hint(self.sample, index, self.mode) for index in one} for one in groups]
+        hinted = self._decisive_hints()
         # In the dataset's order, the windows of an image share one decode.
         others, found = sorted(set(indices) - set(self.sample.indices)), {}
         for window in track(self.sample.windows(others), 'Sorting into groups', len(others)):
             if not is_blank(window):
-                scores = likelihoods(self.meter(window)[None], self.looks)[0]
-                is_hinted = [_hint(self.sample, window.index, self.mode) in one for one in hints]
-                found[window.index] = max(zip(is_hinted, scores, range(len(groups)), strict=True))[
-                    2
-                ]
+                nearest = int(likelihoods(self.meter(window)[None], self.looks).argmax())
+                hint = _hint(self.sample, window.index, self.mode)
+                found[window.index] = hinted.get(hint, nearest)
         for index in filter(found.__contains__, indices):
             groups[found[index]].append(index)
         return agreed(groups)
+
+    def _decisive_hints(self) -> dict[Hashable, int]:
+        """The group of each hint that is common, and that no other group has."""
+        seen = defaultdict(list)
+        for number, members in enumerate(self.members):
+            for index in members:
+                seen[_hint(self.sample, index, self.mode)].append(number)
+        return {k: own[0] for k, own in seen.items() if len(own) >= SMALLEST and len(set(own)) == 1}
 
 
 def find_groups(sample: TargetSample, mode: str) -> Grouping | None:
