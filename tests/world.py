@@ -1,5 +1,8 @@
 """A tiny model that has really learnt something, and images that it does badly on."""
 
+import shutil
+from pathlib import Path
+
 import cv2
 import numpy as np
 import torch
@@ -37,10 +40,7 @@ def darken(image):
 
 
 @portable_dropout()
-def make_world(folder, norm):
-    """A source trained on light scenes, and a dark copy of them."""
-    config, checkpoint = write_source(folder, tiny_model_cfg(norm=norm))
-    images, labels = write_scenes(folder / 'light', count=16)
+def train(config, checkpoint, images, labels):
     model = DenseModel(build_segmentor(Config.fromfile(config).model)).train()
     optimizer = torch.optim.Adam(model.parameters(), 5e-3)
     pixels, classes = read(images).permute(0, 3, 1, 2).float(), read(labels).long()
@@ -49,6 +49,16 @@ def make_world(folder, norm):
         F.cross_entropy(model.resize(model(pixels).logits, (40, 48)), classes).backward()
         optimizer.step()
     torch.save(dict(state_dict=model.segmentor.state_dict()), checkpoint)
+
+
+def make_world(folder, norm):
+    """A source trained on light scenes, and a dark copy of them."""
+    config, checkpoint = write_source(folder, tiny_model_cfg(norm=norm))
+    images, labels = write_scenes(folder / 'light', count=16)
+    if norm == 'BN':  # what `train` gave once, since each CPU and torch rounds it to another model
+        shutil.copyfile(Path(__file__).with_suffix('.pth'), checkpoint)
+    else:
+        train(config, checkpoint, images, labels)
     (folder / 'dark').mkdir()
     for path in images.iterdir():
         cv2.imwrite(str(folder / 'dark' / path.name), darken(cv2.imread(str(path))))

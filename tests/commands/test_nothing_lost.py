@@ -159,7 +159,7 @@ def test_adapt_spares_whatever_a_user_has_changed_in_its_folder(tmp_path, source
 
     adapt()()
     assert same(
-        torch.load(out / 'adapted.pth', mmap=True)['state_dict'], weights(out / 'adapted.pth')
+        torch.load(f'{out}/adapted.pth', mmap=True)['state_dict'], weights(out / 'adapted.pth')
     )
     names = 'adapted.pth', 'config.py', 'report.html', 'report.json', 'to_label.zip'
     for path in (out / name for name in (*names, 'replaced_report.html', 'run/notes.txt')):

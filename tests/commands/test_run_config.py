@@ -57,7 +57,7 @@ def test_resolving_changes_nothing_that_is_built(name, options):
 def test_a_run_stores_its_version_and_every_argument(task, tmp_path):
     mmhcl.adapt(*task, tmp_path / 'out', iters=0)
     cfg = Config.fromfile(path := tmp_path / 'out/config.py')
-    teachers, *_, guard, _ = cfg.custom_hooks
+    teachers, *_, guard, _, _ = cfg.custom_hooks
     assert (cfg.format_version, guard.tolerance, teachers.rule.parsimony) == (2, 0.15, 1.0)
     assert teachers.teachers[0].steps == 36 and cfg.model.method.hisnce.num_places == 256
 

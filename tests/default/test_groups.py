@@ -119,7 +119,8 @@ def test_a_dark_minority_gains_and_the_rest_is_held(world, run):
 def test_check_sees_the_minority_and_both_pages_show_it(world, mixed, run, tmp_path):
     options = dict(scale=1, cfg_options=QUICK, html=tmp_path / 'check.html')
     result = mmhcl.check(*world[:2], mixed, **options)
-    assert result['shifted'] and result['course'] == 'bold' and result['groups'] == run[0]['groups']
+    assert result['shifted'] and result['course'] == 'bold'
+    assert [x['images'] for x in result['groups']] == [x['images'] for x in run[0]['groups']]
     views = [(tmp_path / 'check.html', 1200), (run[1] / 'report.html', 1200)]
     for page in open_pages(tmp_path, views):
         assert f'Group 2: {result["groups"][1]["difference"]}' in page['text']

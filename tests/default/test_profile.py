@@ -100,7 +100,9 @@ def test_it_teaches_and_judges_and_serves_the_adapted_model_again(world, profile
     assert report['evidence']['home']['accuracy'] == read_profile(profile).accuracy
     assert str(profile.parent) not in json.dumps(report)
 
-    again = mmhcl.check(world[0], tmp_path / 'b/adapted.pth', world[3], profile=profile)
+    adapted = world[0], tmp_path / 'b/adapted.pth', world[3]
+    assert mmhcl.check(*adapted, profile=profile)['evidence']['home']['accuracy'] is not None
+    again = mmhcl.check(*adapted, profile=profile, history=False)
     assert again['evidence']['home']['accuracy'] is None
     assert any('another checkpoint' in reason for reason in again['reasons'])
 
