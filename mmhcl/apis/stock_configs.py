@@ -30,7 +30,10 @@ def set_added_classes(cfg: Config, source: Source) -> None:
 def write_stock_config(folder: RunFolder, source: Source) -> None:
     if source.added:
         _write_wider(folder, source, abridge(source.added.names))
-    elif (report := folder.read_report()) and report['verdict'] == 'adapted':
+    # Where training gained nothing, resizing still may, unless the images are in doubt.
+    elif (report := folder.read_report()) and (
+        report['verdict'] == 'adapted' or not report.get('doubts')
+    ):
         _write_resizing(folder, source, report.get('scale', 1))
 
 

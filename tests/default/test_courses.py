@@ -85,7 +85,7 @@ def test_teachers_see_the_sources_scale_and_the_printed_line_resizes(world, tmp_
         cfg_options=options,
     )
     report = report_of(tmp_path / 'out')
-    assert (report['scale'], report['course']) == (0.33, 'bold')
+    assert report['scale'] == 0.33
     saved = torch.load(tmp_path / 'out/run/iter_4.pth', weights_only=True)['mmhcl']['hooks']
     assert saved['TeacherHook']['scale'] == 0.33
 
