@@ -110,10 +110,14 @@ def fuse_adam(optimizer: Any) -> None:
     """Have Adam update each weight in one pass. On the CPU, torch can from 2.4 on."""
     import torch
 
-    if type(optimizer) in (torch.optim.Adam, torch.optim.AdamW) and torch.__version__ >= (2, 4):  # type: ignore[operator]
-        for group in optimizer.param_groups:
-            if not optimizer.state and group['fused'] is None and group['foreach'] is None:
-                group['fused'] = True
+    if type(optimizer) not in (torch.optim.Adam, torch.optim.AdamW):
+        return
+    for group in optimizer.param_groups:
+        if torch.__version__ < (2, 4):  # type: ignore[operator]
+            if not all(one.is_cuda for one in group['params']):
+                group['fused'] = None  # which a checkpoint from a later torch has set
+        elif not optimizer.state and group['fused'] is None and group['foreach'] is None:
+            group['fused'] = True
 
 
 def accumulate(optim_wrapper: Any, loss: Any) -> None:

@@ -61,7 +61,7 @@ def test_the_best_forecast_teaches_unless_it_may_well_lose(
 ):
     decision = rule(base)(evidence(*map(candidate, gains)), min_support)
     assert (decision.course, decision.teachers) == (course, chosen)
-    assert all(-40.01 < low <= gain <= high < 40.01 for gain, low, high in decision.forecasts)
+    assert all(-40.01 < low < gain <= high < 40.01 for gain, low, high in decision.forecasts)
 
 
 def test_a_forecast_is_the_sum_unsquashed_and_is_told_with_its_reason():

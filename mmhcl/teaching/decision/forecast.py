@@ -53,7 +53,8 @@ class Forecaster:
     def __call__(self, total: float) -> Forecast:
         """For a sum of terms."""
         limit = squashed(self.limit)
-        sums = (self.base + total + error for error in (0, *self.errors))
+        centre = max(min(self.base + total, limit), -limit)  # or the interval would close up
+        sums = (centre + error for error in (0, *self.errors))
         return Forecast(*(KNEE * math.sinh(max(min(one, limit), -limit) / KNEE) for one in sums))
 
 
