@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -138,7 +137,7 @@ class AdaptiveSegmentor(BaseModel):
             view, count = training_view(view, supervision.scale, windows, self.dense.input_multiple)
         batch = view(windows[:count], seeds[:count])
         if supervision:
-            batch = replace(batch, labels=supervision.cut(batch), shares=supervision.shares)
+            batch = supervision.label(batch)
         return self.method(self.dense, self.history, batch)
 
     def rewind(self, weights: dict[str, Tensor]) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -97,6 +97,11 @@ class Supervision:
         """The (N, H, W) labels of a batch's crops."""
         maps = [self.of(window)[None] for window in batch.windows]
         return batch.swap_classes(batch.cut(maps, batch.valid.shape[1:], 'nearest')[:, 0].long())
+
+    def label(self, batch: Batch) -> Batch:
+        """The batch, with all that a method learns from."""
+        groups = [x.number for one in batch.windows for x in self.groups if one.index in x.windows]
+        return replace(batch, labels=self.cut(batch), shares=self.shares, groups=groups)
 
 
 def compress(labels: Tensor) -> Tensor:

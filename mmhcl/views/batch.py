@@ -53,6 +53,7 @@ class Batch:
     mirror: Mirror | None = None  # None if the model must see no mirror image
     labels: Tensor | None = None  # (N, H, W), where teachers have made them
     shares: Tensor | None = None  # (C,) each class's share of all those labels
+    groups: Sequence[int] = ()  # each crop's, in a folder of several looks
 
     def valid_at(self, size: Sequence[int]) -> Tensor:
         """(N, h, w) places of a coarser map that cover valid pixels only."""

@@ -67,3 +67,16 @@ def test_labels_stay_on_their_pixels_through_storing_cropping_and_mixing(seed):
     assert torch.equal(mixed.images[:, 0].round().long(), mixed_labels)
     changed = mixed_labels != labels
     assert changed.any() and batch.valid.roll(1, 0)[changed].all() and mixed.valid[changed].all()
+
+
+def test_classes_are_pasted_within_a_group_alone():
+    maps = [torch.full((16, 16), index) for index in range(4)]
+    windows = [Window(m[None], torch.ones_like(m, dtype=torch.bool), i) for i, m in enumerate(maps)]
+    parts = {
+        number: Supervision(torch.full((4,), 0.01), {i: compress(maps[i]) for i in own})
+        for number, own in {1: (0, 1, 3), 2: (2,)}.items()
+    }
+    batch = RandomCropView((16, 16))(windows, [[0, i] for i in range(4)])
+    batch = Supervision.joining(parts).label(batch)
+    _, labels = ClassMixView(rare_share=1)(batch, batch.labels, batch.shares)
+    assert labels[:, 8, 8].tolist() == [3, 0, 2, 3]
