@@ -17,8 +17,9 @@ from .teachers import TeacherHook
 class OriginHook(StatefulHook):
     """Stores the original source in ``adapted.pth``, and starts a later run from it again.
 
-    The checkpoint that was given is still what the result must beat, and what ``RememberHook``
-    remembers. A run with labels starts from that checkpoint, and is the original of later ones.
+    The checkpoint that was given is still what the result is judged against, and what
+    ``RememberHook`` remembers. A run with labels starts from that checkpoint, and is the original
+    of later ones.
     """
 
     priority = 5  # before the teachers are made

@@ -24,12 +24,10 @@ class Appraisal:
         if not (found := agreed(self._estimate(run))):
             return
         run.findings.estimate, gain = found, Estimate(**found['gain'])
-        # Going back to the original gives up what the user's checkpoint has learnt.
-        if (gain.mIoU if run.findings.from_origin else gain.high) >= 0:
-            return
-        if not run.steps and run.findings.from_origin:
-            run.keep_source(f'The original is estimated to gain {gain:+.1f}, so yours is kept.')
-        elif run.heeds_doubts:
+        if run.findings.from_origin and not run.steps:
+            if gain.mIoU < 0:  # no teacher and no guard speak for the untrained original
+                run.keep_source(f'The original is estimated to gain {gain:+.1f}, so yours is kept.')
+        elif gain.high < 0 and run.heeds_doubts:
             run.keep_source(
                 f'The trained model is estimated to gain {gain:+.1f}, so the source is kept. '
                 + doubts.OVERRULE

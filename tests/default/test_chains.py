@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import mmhcl
+from mmhcl.estimation import Estimate, Estimator
 from mmhcl.student.lineage import MERGED
 from mmhcl.student.origin import KEY
 from mmhcl.student.student import Student
@@ -83,6 +84,12 @@ def test_the_given_checkpoint_stays_a_candidate(world, first, tmp_path, monkeypa
     adapted, report = adapt(world, first, images, tmp_path)
     assert report['verdict'] == 'kept_source' and same(weights(adapted), weights(first))
     assert same(origin_of(adapted), weights(world[1]))
+
+
+@pytest.mark.parametrize(('high', 'verdict'), [(9, 'adapted'), (-0.1, 'kept_source')])
+def test_only_a_sure_loss_undoes_training(world, drifted, tmp_path, monkeypatch, high, verdict):
+    monkeypatch.setattr(Estimator, 'difference', lambda *_: Estimate(-1, -11, high))
+    assert adapt(world, drifted, world[3], tmp_path)[1]['verdict'] == verdict
 
 
 @pytest.mark.parametrize('how', ['history', 'labels'])
