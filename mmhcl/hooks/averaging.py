@@ -18,7 +18,8 @@ class WeightAverageHook(PartHook):
 
     Args:
         keep: The weight of the beginning, after training on at most ``few`` windows.
-        few: With more windows than this, the weight falls with the square of their number.
+        few: With more windows than this, the weight falls with the square of their number. In a
+            folder of several groups, the smallest counts.
     """
 
     def __init__(self, keep: float = 0.5, few: int = 64) -> None:

@@ -21,6 +21,8 @@ class WeightAverage:
 
     @torch.no_grad()
     def __call__(self, model: nn.Module, windows: int, supervision: Supervision | None) -> None:
+        if supervision and supervision.groups:  # other looks don't rehearse a small group's
+            windows = min(len(group.windows) for group in supervision.groups)
         keep = self.keep * min(self.few / windows, 1) ** 2
         keep *= 1 - (supervision.proof if supervision else 0)
         for parameter, first in zip(model.parameters(), self.beginning, strict=True):

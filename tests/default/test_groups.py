@@ -10,11 +10,12 @@ import torch
 
 import mmhcl
 from mmhcl.images.image_lists import read_image_list
+from mmhcl.student.averaging import WeightAverage
 from mmhcl.student.guard import Guard
 from mmhcl.teaching import Supervision
 from mmhcl.teaching.grouping import MAX_GROUPS, clustering
 from mmhcl.teaching.grouping.description import LookMeter, describe_difference
-from mmhcl.teaching.supervision import HELD
+from mmhcl.teaching.supervision import HELD, Group
 from mmhcl.views import Window
 from tests.browser import open_pages
 from tests.runs import same, weights
@@ -193,3 +194,13 @@ def test_a_group_that_learnt_nothing_gets_its_command(world, mixed, tmp_path, mo
 def test_labels_teach_one_group_and_say_so(world, mixed, tmp_path):
     report = adapt(world, mixed, tmp_path, labels=world[4])
     assert not report['groups'] and any('fall into 2 groups' in one for one in report['doubts'])
+
+
+@pytest.mark.parametrize(('sizes', 'reached'), [((), 0.98), ((256, 64), 0.5), ((192, 128), 0.875)])
+def test_the_smallest_group_sets_the_weights_average(sizes, reached):
+    model, average = torch.nn.Linear(1, 1), WeightAverage(keep=0.5, few=64)
+    average.begin(model)
+    model.bias.data += 1
+    groups = [Group(number, range(size), None) for number, size in enumerate(sizes)]
+    average(model, 320, Supervision(torch.ones(1), {}, groups=groups))
+    assert model.bias.item() - average.beginning[1].item() == pytest.approx(reached, abs=1e-6)
