@@ -10,7 +10,7 @@ from mmhcl.io.atomic import write_text
 
 from .recording import code_name, record
 from .records import RECORDS, read_records
-from .runs import record_run
+from .runs import RELEASED, record_run
 from .shifts import Shift, list_shifts
 from .summary import summarise
 
@@ -57,7 +57,10 @@ def main() -> None:
             add_record(path, shift, code, found)
     records = list(read_records(args.records).values())
     baseline = read_records(RECORDS.with_stem('bank_baseline'))
-    summary = summarise(records, baseline, len(shifts), list(read_records(whole).values()))
+    runs = list(read_records(whole).values())
+    names = {one['shift'] for one in runs}
+    released = [one for name, one in read_records(RELEASED).items() if name in names]
+    summary = summarise(records, baseline, len(shifts), runs, released)
     write_text(args.records.with_suffix('.md'), summary)
 
 

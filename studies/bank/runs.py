@@ -12,6 +12,7 @@ from .records import RECORDS, read_records
 from .shifts import Shift
 
 METHODS = ('adabn', 'default')
+RELEASED = RECORDS.with_stem('bank_released')
 
 
 def whole_run(shift: Shift, task: Mapping[str, str], method: str, folder: Path) -> Path:
@@ -28,13 +29,18 @@ def whole_run(shift: Shift, task: Mapping[str, str], method: str, folder: Path) 
 def record_run(shift: Shift, task: Mapping[str, str], folder: Path) -> dict:
     """What the user would get, scored on the whole test split once the run has ended."""
     made = {method: whole_run(shift, task, method, folder) for method in METHODS}
+    scores = score(task, made)
+    report = json.loads(made['default'].with_name('report.json').read_bytes())
+    return dict(format_version=1, scores=scores, course=report['course'], scale=report['scale'])
+
+
+def score(task: Mapping[str, str], made: Mapping[str, Path]) -> dict[str, float]:
+    """The mIoU of each checkpoint, and of the ``source``."""
     test, how = (task['test_images'], task['test_labels']), dict(label_map=task.get('label_map'))
-    scores = {
+    return {
         name: mmhcl.evaluate(task['config'], path, *test, reviewed=True, **how)['mIoU_present']
         for name, path in dict(source=task['checkpoint'], **made).items()
     }
-    report = json.loads(made['default'].with_name('report.json').read_bytes())
-    return dict(format_version=1, scores=scores, course=report['course'], scale=report['scale'])
 
 
 @cache

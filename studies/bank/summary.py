@@ -67,7 +67,11 @@ def row(name: str, outcomes: Sequence[Outcome]) -> tuple:
 
 
 def summarise(
-    records: Sequence[dict], baseline: Mapping[str, dict], total: int, runs: Sequence[dict] = ()
+    records: Sequence[dict],
+    baseline: Mapping[str, dict],
+    total: int,
+    runs: Sequence[dict] = (),
+    released: Sequence[dict] = (),
 ) -> str:
     """A Markdown page. ``total`` is the number of shifts in the bank."""
     lines = ['# The bank of shifts', '', f'{len(records)} of {total} shifts are recorded.']
@@ -83,6 +87,8 @@ def summarise(
     if runs:
         taught = {one.record['shift']: one.gain for one in found['prior']}
         lines += ['', '## Whole runs', '', *_whole_runs(runs, taught)]
+    if released:
+        lines += ['', '## Whole runs against the last release', '', *_against(runs, released)]
     for setting, outcomes in found.items():
         lines += ['', f'## {TITLES[setting]}', '', *_table(outcomes), '', _of_foreign(outcomes)]
     return '\n'.join(lines) + '\n'
@@ -114,6 +120,19 @@ def _whole_runs(runs: Sequence[dict], taught: Mapping[str, float]) -> list[str]:
                 )
             )
     return [f'| {" | ".join(map(str, one))} |' for one in rows]
+
+
+def _against(runs: Sequence[dict], released: Sequence[dict]) -> list[str]:
+    """Each gain is over the source that its run had, since CPUs train them a little differently."""
+    today, then = (
+        {one['shift']: one['scores']['default'] - one['scores']['source'] for one in own}
+        for own in (runs, released)
+    )
+    pairs = {f'`{name}`': (today[name], then[name]) for name in sorted(then)}
+    columns = list(zip(*pairs.values(), strict=True))
+    pairs |= {f'**{how.__name__}**': tuple(map(how, columns)) for how in (mean, median, min)}
+    rows = (f'| {name} | {new:+.1f} | {old:+.1f} |' for name, (new, old) in pairs.items())
+    return ['| Shift | Gain | The release |', '| --- | --- | --- |', *rows]
 
 
 def _table(outcomes: Sequence[Outcome]) -> list[str]:

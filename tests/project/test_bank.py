@@ -76,8 +76,8 @@ def test_the_shipped_decision_is_the_fit_of_the_records(records):
 def test_the_summary_is_that_of_the_records(records):
     baseline = read_records(RECORDS.with_stem('bank_baseline'))
     page = RECORDS.with_suffix('.md').read_text('utf-8')
-    runs = list(read_records(RECORDS.with_stem('bank_runs')).values())
-    assert summarise(records, baseline, len(list_shifts()), runs) == page
+    runs = (read_records(RECORDS.with_stem(name)) for name in ('bank_runs', 'bank_released'))
+    assert summarise(records, baseline, len(list_shifts()), *([*x.values()] for x in runs)) == page
 
 
 def test_no_field_is_judged_by_its_own_scores(records):
