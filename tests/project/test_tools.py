@@ -15,7 +15,7 @@ from tests.runs import tool
 
 
 def test_the_demo_gains_at_night_and_draws_what_it_scored(tmp_path):
-    said = tool('demo.py', '--out', tmp_path, '--iters', 60).stdout
+    said = tool('demo.py', '--out', tmp_path).stdout
     printed = re.search(r'mIoU at night: ([\d.]+) before, ([\d.]+) after', said)
     before, after = map(float, printed.groups())
     assert after > before + 20
@@ -27,7 +27,7 @@ def test_the_demo_gains_at_night_and_draws_what_it_scored(tmp_path):
     config, test = ROOT / 'configs/demo/source.py', tmp_path / 'night_test'
     colours = np.array(Config.fromfile(config).metainfo.palette)[:, ::-1]
     assert np.array_equal(first_tile(0), cv2.imread(str(test / 'images/000.png')))
-    for row, name, score in (1, 'source/iter_60.pth', before), (2, 'adapted/adapted.pth', after):
+    for row, name, score in (1, 'source/iter_250.pth', before), (2, 'adapted/adapted.pth', after):
         scores = mmhcl.evaluate(config, tmp_path / name, test / 'images', test / 'labels')
         assert scores['mIoU'] == pytest.approx(score, abs=0.06)
         mmhcl.predict(config, tmp_path / name, test / 'images/000.png', tmp_path / f'row_{row}')
